@@ -1,0 +1,78 @@
+//! `quoron server`.
+
+use std::{net::ToSocketAddrs, path::PathBuf};
+
+use anyhow::{Context, ensure};
+use clap::builder::BoolishValueParser;
+use quoron_common::{
+    client::Address,
+    credentials::Secret,
+    process::{start_logging, stop_signal},
+};
+use quoron_server::Config;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The one port for clients, executors and peers
+    #[arg(long, env = "QUORON_LISTEN", default_value = "127.0.0.1:7420", value_name = "HOST:PORT")]
+    listen: Address,
+    /// How the other nodes reach this one [default: --listen]
+    #[arg(long, env = "QUORON_ADVERTISE", value_name = "HOST:PORT")]
+    advertise: Option<Address>,
+    /// Every founding node, this one too; the same list on each [default: this node alone]
+    #[arg(long, env = "QUORON_PEERS", value_delimiter = ',', value_name = "HOST:PORT,...")]
+    peers: Vec<Address>,
+    #[arg(long, env = "QUORON_DATA_DIR")]
+    data_dir: PathBuf,
+    /// What the nodes prove to each other. Prefer the variable
+    #[arg(long, env = "QUORON_CLUSTER_SECRET", hide_env_values = true)]
+    cluster_secret: Option<Secret>,
+    /// The token that may do everything. Prefer the variable
+    #[arg(long, env = "QUORON_ROOT_TOKEN", hide_env_values = true)]
+    root_token: Option<Secret>,
+    /// A token that may only act as an executor. Prefer the variable
+    #[arg(long, env = "QUORON_EXECUTOR_TOKEN", hide_env_values = true)]
+    executor_token: Option<Secret>,
+    /// Serve without TLS on an address other than loopback
+    #[arg(long, env = "QUORON_PLAINTEXT", value_parser = BoolishValueParser::new())]
+    plaintext: bool,
+    /// Take a snapshot after this much log, or after the size of the last snapshot if that is more
+    #[arg(long, env = "QUORON_SNAPSHOT_AFTER_BYTES", default_value_t = 16 << 20)]
+    snapshot_after_bytes: u64,
+    /// Log entries to keep behind a snapshot, for followers that lag
+    #[arg(long, env = "QUORON_KEPT_ENTRIES", default_value_t = 2000)]
+    kept_entries: u64,
+    /// Stop when standard input closes, so that a node does not outlive the program that started it
+    #[arg(long, env = "QUORON_STOP_WITH_STDIN", hide = true)]
+    stop_with_stdin: bool,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let missing =
+        |name| format!("{name} is not set; make one with `openssl rand -hex 24`, and give every node the same");
+    let listen = args.listen.to_string().to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    let listen = listen.with_context(|| format!("--listen {} does not resolve", args.listen))?;
+    ensure!(
+        args.advertise.is_some() || !listen.ip().is_unspecified() || args.peers.is_empty(),
+        "--listen {listen} is no address that a peer can dial; set --advertise"
+    );
+    let config = Config {
+        listen,
+        advertise: args.advertise.unwrap_or(args.listen),
+        peers: args.peers,
+        data_dir: args.data_dir,
+        cluster_secret: args.cluster_secret.with_context(|| missing("QUORON_CLUSTER_SECRET"))?,
+        root_token: args.root_token.with_context(|| missing("QUORON_ROOT_TOKEN"))?,
+        executor_token: args.executor_token,
+        plaintext: args.plaintext,
+        snapshot_after_bytes: args.snapshot_after_bytes,
+        kept_entries: args.kept_entries,
+    };
+    start_logging("info");
+    let signal = stop_signal()?;
+    let (mut stdin, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
+    tokio::select! {
+        result = quoron_server::run(config, signal) => result,
+        _ = tokio::io::copy(&mut stdin, &mut nowhere), if args.stop_with_stdin => Ok(()),
+    }
+}

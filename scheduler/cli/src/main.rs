@@ -1,0 +1,95 @@
+//! `quoron`: a node, a local cluster, and the client for both.
+
+mod commands;
+mod jobfile;
+mod output;
+mod session;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::{apply, bench, cluster, dev, executor, instance, job, missed, next, run, server};
+use session::Options;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A job scheduler cluster that neither loses nor doubles a run.
+#[derive(Parser)]
+#[command(name = "quoron", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a local cluster with an executor. The other commands find it by themselves
+    Dev(dev::Args),
+    /// Run one node of a cluster
+    Server(server::Args),
+    /// Create or update the jobs in job files
+    Apply(apply::Args),
+    /// Look at jobs, and pause, resume or delete them
+    #[command(subcommand)]
+    Job(job::Command),
+    /// Run a job now
+    Run(run::Args),
+    /// Look at the runs of jobs, and cancel them
+    #[command(subcommand)]
+    Instance(instance::Command),
+    /// List the due times that did not run, and why
+    Missed(missed::Args),
+    /// Look at executors
+    #[command(subcommand)]
+    Executor(executor::Command),
+    /// Look at the nodes, and move leadership
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Print when a cron line fires. It needs no server
+    Next(next::Args),
+    /// Measure a running cluster with jobs that do nothing
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let Cli { command, options } = Cli::parse();
+    match execute(command, &options) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader, such as `head`, has what it wanted.
+        Err(error) if error.downcast_ref().is_some_and(output::is_closed_pipe) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", output::explain(&error));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command, options: &Options) -> anyhow::Result<()> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    if matches!(command, Command::Server(_)) {
+        builder = tokio::runtime::Builder::new_multi_thread();
+        // While one thread applies an entry, another carries Raft's heartbeats.
+        builder.worker_threads(std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8)));
+    }
+    let runtime = builder.enable_all().build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Dev(args) => dev::run(args).await,
+            Command::Server(args) => server::run(args).await,
+            Command::Apply(args) => apply::run(args, &options.connect()?).await,
+            Command::Job(command) => job::run(command, &options.connect()?).await,
+            Command::Run(args) => run::run(args, &options.connect()?).await,
+            Command::Instance(command) => instance::run(command, &options.connect()?).await,
+            Command::Missed(args) => missed::run(args, &options.connect()?).await,
+            Command::Executor(command) => executor::run(command, &options.connect()?).await,
+            Command::Cluster(command) => cluster::run(command, &options.connect()?).await,
+            Command::Next(args) => next::run(&args, options.output),
+            Command::Bench(args) => bench::run(args, &options.connect()?).await,
+        }
+    });
+    runtime.shutdown_background();
+    result
+}

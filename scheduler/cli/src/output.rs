@@ -1,0 +1,108 @@
+//! Tables, JSON and error messages.
+
+use std::io::{self, Write};
+
+use prost::Message;
+use quoron_common::time;
+use tonic::{Code, Status};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}
+
+pub fn print(text: &str) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout().lock(), "{}", text.trim_end())?)
+}
+
+pub fn is_closed_pipe(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::BrokenPipe
+}
+
+/// Protobuf JSON. Empty lists and texts are written too, so that a script finds every key.
+pub fn to_json<M: Message>(message: &M) -> anyhow::Result<String> {
+    let mut serializer = serde_json::Serializer::pretty(Vec::new());
+    let options = prost_reflect::SerializeOptions::new().skip_default_fields(false);
+    quoron_proto::to_dynamic(message).serialize_with_options(&mut serializer, &options)?;
+    Ok(String::from_utf8(serializer.into_inner())?)
+}
+
+/// Keeps users' text from steering the terminal.
+pub fn plain(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() { plain.extend(c.escape_debug()) } else { plain.push(c) }
+    }
+    plain
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    align([header.map(str::to_owned)].into_iter().chain(rows))
+}
+
+/// Labelled values, one to a line. Empty ones are left out.
+pub fn details<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    align(fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(label, value)| [format!("{label}:"), value]))
+}
+
+fn align<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.map(|row| row.map(|cell| plain(&cell))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let mut text = String::new();
+    for row in rows {
+        for (cell, width) in row.iter().zip(widths).take(N - 1) {
+            text.push_str(cell);
+            text.extend(std::iter::repeat_n(' ', width + 2 - cell.chars().count()));
+        }
+        text.push_str(&row[N - 1]);
+        text.truncate(text.trim_end_matches(' ').len());
+        text.push('\n');
+    }
+    text
+}
+
+pub fn indent(text: &str) -> String {
+    text.lines().map(|line| format!("  {}\n", plain(&line.replace('\t', "    ")))).collect()
+}
+
+/// In the zone, or in UTC if it is empty. Empty for no time.
+pub fn time_in(timestamp: Option<prost_types::Timestamp>, zone: &str) -> String {
+    let zone = time::zone(zone).unwrap_or(jiff::tz::TimeZone::UTC);
+    timestamp.map(|_| time::format_time(time::from_timestamp(timestamp), &zone)).unwrap_or_default()
+}
+
+pub fn utc(timestamp: Option<prost_types::Timestamp>) -> String {
+    time_in(timestamp, "")
+}
+
+/// How long something took. Empty if it has not both started and ended.
+pub fn took(start: Option<prost_types::Timestamp>, end: Option<prost_types::Timestamp>) -> String {
+    match (start, end, time::from_timestamp(end) - time::from_timestamp(start)) {
+        (None, ..) | (_, None, _) => String::new(),
+        (.., millis @ ..1000) => format!("{millis}ms"),
+        (.., millis @ ..60_000) => format!("{:.1}s", millis as f64 / 1000.0),
+        (.., millis) => format!("{:#}", jiff::SignedDuration::from_secs(millis / 1000)),
+    }
+}
+
+/// An error with its causes, and what to do next.
+pub fn explain(error: &anyhow::Error) -> String {
+    let mut parts = Vec::new();
+    for cause in error.chain() {
+        let Some(status) = cause.downcast_ref::<Status>() else {
+            parts.push(cause.to_string());
+            continue;
+        };
+        let advice = match status.code() {
+            Code::Unauthenticated | Code::PermissionDenied => "; check QUORON_TOKEN",
+            Code::Unavailable => "; check --server, and `quoron cluster status`",
+            Code::NotFound => "; check the name and --namespace",
+            _ => "",
+        };
+        parts.push(format!("{}{advice}", status.message()));
+        break;
+    }
+    parts.join(": ").lines().map(plain).collect::<Vec<_>>().join("\n")
+}

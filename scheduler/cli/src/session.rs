@@ -1,0 +1,87 @@
+//! Which cluster a command talks to, and how it prints.
+
+use anyhow::{Context, bail};
+use prost::Message;
+use quoron_common::{
+    client::{Address, Client},
+    credentials::Secret,
+};
+
+use crate::{
+    commands::dev::DevCluster,
+    output::{self, Format},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Client options")]
+pub struct Options {
+    /// The cluster's nodes [default: those of `quoron dev`]
+    #[arg(long, global = true, env = "QUORON_SERVER", value_delimiter = ',', value_name = "HOST:PORT,...")]
+    server: Vec<Address>,
+    /// Prefer the variable: other users can read a command line
+    #[arg(long, global = true, env = "QUORON_TOKEN", hide_env_values = true)]
+    token: Option<Secret>,
+    #[arg(long, short, global = true, env = "QUORON_NAMESPACE", default_value = "default")]
+    namespace: String,
+    #[arg(long, short, global = true, env = "QUORON_OUTPUT", default_value = "table", ignore_case = true)]
+    pub output: Format,
+}
+
+pub struct Session {
+    pub client: Client,
+    pub servers: Vec<Address>,
+    pub token: Secret,
+    pub namespace: String,
+    pub format: Format,
+}
+
+impl Options {
+    pub fn connect(&self) -> anyhow::Result<Session> {
+        let (servers, token) = match (&*self.server, &self.token) {
+            ([_, ..], Some(token)) => (self.server.clone(), token.clone()),
+            ([], token) => {
+                let dev = DevCluster::find()?
+                    .context("no cluster is named; pass --server, or start one with `quoron dev`")?;
+                (dev.servers, token.clone().unwrap_or(dev.token))
+            }
+            // The local cluster's token goes to no other server.
+            (servers, None) => match DevCluster::find()? {
+                Some(dev) if servers.iter().all(|server| dev.servers.contains(server)) => (servers.to_vec(), dev.token),
+                _ => bail!("no token is given; set QUORON_TOKEN"),
+            },
+        };
+        Ok(Session::new(servers, token, &self.namespace, self.output))
+    }
+}
+
+impl Session {
+    pub fn new(servers: Vec<Address>, token: Secret, namespace: &str, format: Format) -> Self {
+        Self { client: Client::new(&servers, &token), servers, token, namespace: namespace.to_owned(), format }
+    }
+
+    /// Prints a reply as JSON, or as what `for_people` makes of it.
+    pub fn show<M: Message>(&self, reply: &M, for_people: impl FnOnce(&M) -> String) -> anyhow::Result<()> {
+        match self.format {
+            Format::Json => output::print(&output::to_json(reply)?),
+            Format::Table => output::print(&for_people(reply)),
+        }
+    }
+}
+
+/// Follows a list's pages until it has `limit` items. `fetch` gets the page token and size. Also returns the token
+/// of what is left.
+pub async fn collect_pages<T>(
+    limit: usize,
+    mut fetch: impl AsyncFnMut(String, u32) -> Result<(Vec<T>, String), tonic::Status>,
+) -> Result<(Vec<T>, String), tonic::Status> {
+    let (mut items, mut token) = (Vec::new(), String::new());
+    while items.len() < limit {
+        let (page, next) = fetch(token, (limit - items.len()).min(1000) as u32).await?;
+        items.extend(page);
+        token = next;
+        if token.is_empty() {
+            break;
+        }
+    }
+    Ok((items, token))
+}

@@ -1,0 +1,58 @@
+//! Moving a job's cursor over its due times.
+
+use quoron_common::time::Millis;
+use quoron_proto::{
+    api::instance::Kind,
+    store::{self, span::Reason},
+};
+
+use super::ledger::paused_until;
+use crate::{Rejection, State, model::Job};
+
+impl State {
+    /// Fires each job that the plan still holds for. It is a rejection if there are none.
+    pub(super) fn fire(&mut self, fire: &store::Fire, planned_at: u64) -> Result<(), Rejection> {
+        let fired = fire.jobs.iter().filter_map(|uid| self.fire_job(*uid, fire.due, fire.next, planned_at).ok());
+        if fired.count() == 0 { Err(Rejection::Stale) } else { Ok(()) }
+    }
+
+    fn fire_job(&mut self, uid: u64, due: Millis, next: Millis, planned_at: u64) -> Result<(), Rejection> {
+        let job = self.job_at_cursor(uid, due, planned_at)?;
+        if paused_until(&job.pauses, due).is_some() {
+            let (timing, reason) = (job.definition.timing.clone(), Reason::Paused.into());
+            self.edit_job(uid, |job| job.cursor = next);
+            self.record_miss(uid, store::Span { timing, first: due, last: due, count: 1, reason, following: next });
+        } else if job.backlog.is_empty() && job.unstarted == 0 && self.now() - due <= job.definition.policy.max_wait {
+            self.edit_job(uid, |job| job.cursor = next);
+            self.create_instance(
+                uid,
+                store::Instance { kind: Kind::Scheduled.into(), scheduled: due, ..Default::default() },
+            );
+        } else {
+            self.edit_job(uid, |job| job.move_cursor_past(due, next));
+            self.review_backlog(uid);
+        }
+        Ok(())
+    }
+
+    pub(super) fn defer(&mut self, defer: store::Defer, planned_at: u64) -> Result<(), Rejection> {
+        self.job_at_cursor(defer.job, defer.cursor, planned_at)?;
+        let now = self.now();
+        // The plan may be older than the batch; what has come due since then stays ahead of the cursor.
+        let until = if defer.next == 0 { now } else { now.min(defer.next - 1) };
+        self.edit_job(defer.job, |job| job.move_cursor_past(until, defer.next));
+        self.review_backlog(defer.job);
+        Ok(())
+    }
+
+    /// The check that keeps a due time from firing twice: only the one under the cursor may.
+    fn job_at_cursor(&self, uid: u64, due: Millis, planned_at: u64) -> Result<&Job, Rejection> {
+        let job = self.planned_job(uid, planned_at)?;
+        if due != 0 && job.cursor == due && due <= self.now() { Ok(job) } else { Err(Rejection::Stale) }
+    }
+
+    /// The job, unless it has been redefined since the planner saw it.
+    pub(super) fn planned_job(&self, uid: u64, planned_at: u64) -> Result<&Job, Rejection> {
+        self.jobs.get(uid).filter(|job| job.record.definition <= planned_at).ok_or(Rejection::Stale)
+    }
+}

@@ -1,0 +1,106 @@
+//! Applies a committed batch: commands in, state and effects out.
+//!
+//! Apply is deterministic. It rechecks every precondition, so a stale command is a rejection that changes nothing.
+//! A batch runs its commands, then the timers that have rung, then dispatch. So a fire and its assignment share an
+//! entry, and so do a result and the start of whatever waited for it.
+
+mod attempts;
+pub(crate) mod backlog;
+mod dispatch;
+pub(crate) mod executors;
+mod fire;
+mod instances;
+mod jobs;
+mod ledger;
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use quoron_proto::store::{self, command::Action, reply};
+
+use crate::{Definition, Rejection, State, definition::GroupId, limits, model::Instance};
+
+pub type Outcome = Result<store::Reply, Rejection>;
+
+/// What a batch asks of the node.
+#[derive(Default)]
+pub struct Effects {
+    /// One for each command.
+    pub outcomes: Vec<Outcome>,
+    /// For the history, in order. The last has the position [`State::archived`].
+    pub archived: Vec<Archived>,
+    /// For accepted commands that carried a request id.
+    pub receipts: Vec<store::Receipt>,
+    /// Executors whose streams have something new to look at.
+    pub woken: BTreeSet<u64>,
+    /// Groups that gained a ready executor.
+    reinforced: BTreeSet<GroupId>,
+}
+
+impl fmt::Debug for Effects {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Effects").field("outcomes", &self.outcomes).finish_non_exhaustive()
+    }
+}
+
+pub enum Archived {
+    Instance(Box<Instance>),
+    Span(Arc<Definition>, Box<store::Span>),
+}
+
+impl State {
+    pub fn apply(&mut self, batch: store::Batch) -> Effects {
+        self.counters.now = self.now().max(batch.now);
+        for command in batch.commands {
+            let result = command.action.map_or(Err(Rejection::Stale), |action| self.run(action, batch.planned_at));
+            let outcome = result.map(|result| store::Reply { result });
+            if let (Some(call), Ok(reply)) = (command.call, &outcome) {
+                let receipt = store::Receipt { time: self.now(), call: Some(call), reply: Some(reply.clone()) };
+                self.effects.receipts.push(receipt);
+            }
+            self.effects.outcomes.push(outcome);
+        }
+        for group in std::mem::take(&mut self.effects.reinforced) {
+            self.review_stalled(group);
+        }
+        if self.ring_timers() {
+            self.dispatch();
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    fn run(&mut self, action: Action, planned_at: u64) -> Result<Option<reply::Result>, Rejection> {
+        match action {
+            Action::Fire(fire) => self.fire(&fire, planned_at)?,
+            Action::Defer(defer) => self.defer(defer, planned_at)?,
+            Action::Draw(draw) => self.draw(draw, planned_at)?,
+            Action::PutJobs(put) => return self.put_jobs(put).map(Some),
+            Action::DeleteJob(delete) => return self.delete_job(delete).map(Some),
+            Action::PauseJob(pause) => return self.pause_job(pause).map(Some),
+            Action::Trigger(trigger) => return self.trigger(trigger).map(Some),
+            Action::Cancel(cancel) => return self.cancel(&cancel).map(Some),
+            Action::Register(register) => return self.register(*register).map(Some),
+            Action::SetHealth(set) => self.set_health(set)?,
+            Action::Deregister(deregister) => self.deregister(deregister.executor)?,
+            Action::Report(report) => self.report(report),
+        }
+        Ok(None)
+    }
+
+    /// False if some are left for the next batch. Dispatch then waits, or it might start what has expired.
+    fn ring_timers(&mut self) -> bool {
+        for _ in 0..limits::STEPS_IN_A_BATCH {
+            match self.index.timers.first() {
+                Some(&(time, serial)) if time <= self.now() => {
+                    self.stop_instance(serial, store::instance::Cause::WaitedTooLong)
+                }
+                _ => return true,
+            }
+        }
+        false
+    }
+
+    fn archive(&mut self, archived: Archived) {
+        self.counters.archived += 1;
+        self.effects.archived.push(archived);
+    }
+}

@@ -1,0 +1,130 @@
+//! The things that the state holds: each is its stored record, with what is derived from it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::{Deref, DerefMut},
+    sync::Arc,
+};
+
+use quoron_common::time::Millis;
+use quoron_proto::{
+    api::{self, attempt::Outcome},
+    store,
+};
+
+use crate::definition::{Definition, GroupId, Needs};
+
+/// A stored record and the definition that it names.
+#[derive(Clone)]
+pub struct Defined<R> {
+    pub record: R,
+    pub definition: Arc<Definition>,
+}
+
+pub type Job = Defined<store::Job>;
+pub type Instance = Defined<store::Instance>;
+
+impl<R> Deref for Defined<R> {
+    type Target = R;
+
+    fn deref(&self) -> &R {
+        &self.record
+    }
+}
+
+impl<R> DerefMut for Defined<R> {
+    fn deref_mut(&mut self) -> &mut R {
+        &mut self.record
+    }
+}
+
+impl Job {
+    pub(crate) fn is_paused(&self) -> bool {
+        self.pauses.last().is_some_and(|pause| pause.until == 0)
+    }
+
+    pub(crate) fn is_deleted(&self) -> bool {
+        self.deleted != 0
+    }
+}
+
+impl Instance {
+    /// Whether it counts against the job's `unstarted`, which paces the backlog.
+    pub(crate) fn holds_up_backlog(&self) -> bool {
+        self.started == 0 && self.kind() == api::instance::Kind::Scheduled
+    }
+
+    pub(crate) fn has_waiting_shard(&self) -> bool {
+        !self.again.is_empty() || self.shards.len() < self.shard_total as usize
+    }
+
+    /// The last attempt of each shard, with its place.
+    pub(crate) fn latest_attempts(&self) -> impl Iterator<Item = (Place, &store::Attempt)> {
+        let shards = self.shards.iter().enumerate();
+        shards.filter_map(|(shard, record)| Some((Place { serial: self.serial, shard }, record.attempts.last()?)))
+    }
+}
+
+pub fn is_running(attempt: &store::Attempt) -> bool {
+    attempt.outcome() == Outcome::Unspecified
+}
+
+/// A shard of a live instance, by its position in `shards`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Place {
+    pub serial: u64,
+    pub shard: usize,
+}
+
+pub struct Executor {
+    pub uid: u64,
+    pub registration: api::Register,
+    pub replaced_incarnation: String,
+    pub registered: Millis,
+    pub health: store::Health,
+    pub last_token: u64,
+    pub group: GroupId,
+    /// By token.
+    pub attempts: BTreeMap<u64, Place>,
+    /// The tokens of the attempts that it must stop.
+    pub stopping: BTreeSet<u64>,
+}
+
+impl Executor {
+    pub fn new(record: store::Executor) -> Self {
+        let registration = record.registration.unwrap_or_default();
+        Self {
+            uid: record.uid,
+            group: GroupId::new(&registration.namespace, &registration.group),
+            registration,
+            replaced_incarnation: record.replaced_incarnation,
+            registered: record.registered,
+            health: record.health.unwrap_or_default(),
+            last_token: record.last_token,
+            attempts: BTreeMap::new(),
+            stopping: BTreeSet::new(),
+        }
+    }
+
+    pub fn to_record(&self) -> store::Executor {
+        store::Executor {
+            uid: self.uid,
+            registration: Some(self.registration.clone()),
+            replaced_incarnation: self.replaced_incarnation.clone(),
+            registered: self.registered,
+            health: Some(self.health),
+            last_token: self.last_token,
+        }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        !self.health.unreachable && !self.health.draining
+    }
+
+    pub fn offers(&self, needs: &Needs) -> bool {
+        match needs {
+            Needs::Commands => self.registration.runs_commands,
+            Needs::Handler(handler) => self.registration.handlers.binary_search(handler).is_ok(),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The state as a sequence of stored records, and back.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use prost::Message;
+use quoron_proto::{
+    api::{self, attempt::Outcome, instance::State as InstanceState},
+    store::{self, snapshot_item::Item},
+};
+
+use crate::{
+    Definition, Effects, State,
+    model::{Defined, Executor, Instance, Job, is_running},
+    table::Table,
+};
+
+/// A frozen view of the state. Taking one copies little, and reading it needs no lock.
+pub struct Snapshot {
+    counters: store::Counters,
+    executors: Vec<store::Executor>,
+    jobs: Table<Job>,
+    instances: Table<Instance>,
+}
+
+impl State {
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            counters: self.counters,
+            executors: self.executors.values().map(Executor::to_record).collect(),
+            jobs: self.jobs.clone(),
+            instances: self.instances.clone(),
+        }
+    }
+
+    /// Whether two states hold the same records and the same indexes.
+    pub fn is_equal_to(&self, other: &Self) -> bool {
+        let holdings = |executor: &Executor| (executor.attempts.clone(), executor.stopping.clone());
+        self.snapshot().items().eq(other.snapshot().items())
+            && self.index == other.index
+            && self.executors.values().map(holdings).eq(other.executors.values().map(holdings))
+    }
+}
+
+impl Snapshot {
+    pub fn archived(&self) -> u64 {
+        self.counters.archived
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = store::SnapshotItem> {
+        let jobs = self.jobs.iter().map(|job| (&job.definition, Item::Job(job.record.clone())));
+        let instances = self.instances.iter().map(|it| (&it.definition, Item::Instance(it.record.clone())));
+        let mut written = HashSet::new();
+        let defined = jobs.chain(instances).flat_map(move |(definition, item)| {
+            let is_new = written.insert(definition.record.id);
+            is_new.then(|| Item::Definition(definition.record.clone())).into_iter().chain([item])
+        });
+        let executors = self.executors.iter().cloned().map(Item::Executor);
+        let items = [Item::Counters(self.counters)].into_iter().chain(executors).chain(defined);
+        items.map(|item| store::SnapshotItem { item: Some(item) })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the snapshot is inconsistent: {0}")]
+pub struct CorruptSnapshot(&'static str);
+
+/// Builds a state from the items of a [`Snapshot`], in their order.
+#[derive(Default)]
+pub struct Restorer {
+    state: State,
+    definitions: HashMap<u64, Arc<Definition>>,
+}
+
+impl Restorer {
+    pub fn push(&mut self, item: store::SnapshotItem) -> Result<(), CorruptSnapshot> {
+        match item.item.ok_or(CorruptSnapshot("an item is of an unknown kind"))? {
+            Item::Counters(counters) => self.state.counters = counters,
+            Item::Executor(record) => self.state.insert_executor(Executor::new(record)),
+            Item::Definition(record) => {
+                let job = api::Job::decode(&*record.spec).map_err(|_| CorruptSnapshot("a job cannot be read"))?;
+                self.definitions.insert(record.id, self.state.definitions.build(record, &job));
+            }
+            Item::Job(mut record) => {
+                let stretches = record.backlog.iter_mut().map(|stretch| &mut stretch.timing);
+                for timing in stretches.chain(record.missed.iter_mut().map(|span| &mut span.timing)) {
+                    *timing = self.state.definitions.timing(timing);
+                }
+                let job = self.define(record.definition, record)?;
+                self.state.insert_job(job);
+            }
+            Item::Instance(record) => {
+                let instance = self.define(record.definition, record)?;
+                self.index_attempts(&instance)?;
+                self.state.insert_instance(instance);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> State {
+        self.state.effects = Effects::default();
+        self.state
+    }
+
+    fn define<R>(&self, id: u64, record: R) -> Result<Defined<R>, CorruptSnapshot> {
+        let definition = self.definitions.get(&id).ok_or(CorruptSnapshot("a definition is missing"))?.clone();
+        Ok(Defined { record, definition })
+    }
+
+    fn index_attempts(&mut self, instance: &Instance) -> Result<(), CorruptSnapshot> {
+        for (place, attempt) in instance.latest_attempts() {
+            if is_running(attempt) {
+                let held = self.state.edit_executor(attempt.executor, |executor| {
+                    executor.attempts.insert(attempt.token, place);
+                    executor.stopping.extend(attempt.stopping.then_some(attempt.token));
+                });
+                held.ok_or(CorruptSnapshot("an attempt's executor is missing"))?;
+            } else if attempt.outcome() == Outcome::Lost
+                && instance.shards[place.shard].state() == InstanceState::Waiting
+            {
+                self.state.index.orphans.insert(attempt.token, place);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! What an executor's stream has yet to send.
+//!
+//! A stream reads this from the committed state, so nothing is dispatched before it is committed, and resending
+//! after a reconnect is the ordinary path.
+
+use std::collections::BTreeSet;
+
+use quoron_common::time::to_timestamp;
+use quoron_proto::api;
+
+use crate::{InstanceId, Rejection, State, apply::executors::replaced_message, model::Place};
+
+/// A message is cut after this much, so that it stays well under gRPC's default limit.
+const MESSAGE_BYTES: usize = 1 << 20;
+const ASSIGNMENTS_IN_A_MESSAGE: usize = 512;
+
+/// One stream's place in its executor's attempts.
+pub struct Outbox {
+    executor: u64,
+    incarnation: String,
+    sent_through: u64,
+    stops_sent: BTreeSet<u64>,
+}
+
+impl Outbox {
+    pub fn new(executor: u64, register: &api::Register) -> Self {
+        Self {
+            executor,
+            incarnation: register.incarnation.clone(),
+            sent_through: register.held_tokens.iter().copied().fold(register.last_token, u64::max),
+            stops_sent: BTreeSet::new(),
+        }
+    }
+
+    /// The next message. If it has assignments, more may follow at once.
+    pub fn take(&mut self, state: &State) -> Result<api::WorkResponse, Rejection> {
+        let executor = state.executors.get(&self.executor).ok_or(Rejection::Stale)?;
+        if executor.registration.incarnation != self.incarnation {
+            return Err(Rejection::AlreadyExists(replaced_message(&executor.registration.id)));
+        }
+        let mut response = api::WorkResponse::default();
+        let mut bytes = 0;
+        for (&token, &place) in executor.attempts.range(self.sent_through.saturating_add(1)..) {
+            if bytes > MESSAGE_BYTES || response.assignments.len() == ASSIGNMENTS_IN_A_MESSAGE {
+                break;
+            }
+            let (assignment, size) = assignment(state, token, place).ok_or(Rejection::Stale)?;
+            response.assignments.push(assignment);
+            bytes += size;
+            self.sent_through = token;
+        }
+        self.stops_sent.retain(|token| executor.stopping.contains(token));
+        let stops = executor.stopping.range(..=self.sent_through).copied();
+        response.stop_tokens = stops.filter(|token| self.stops_sent.insert(*token)).collect();
+        response.goodbye = executor.health.draining && executor.attempts.is_empty();
+        Ok(response)
+    }
+}
+
+/// With a bound on the part of its size that users control.
+fn assignment(state: &State, token: u64, place: Place) -> Option<(api::Assignment, usize)> {
+    let instance = state.instances.get(place.serial)?;
+    let shard = instance.shards.get(place.shard)?;
+    let mut job = instance.definition.spec();
+    let mut size = instance.definition.record.spec.len();
+    for param in &instance.params {
+        job.params.insert(param.name.clone(), param.value.clone());
+        size += param.name.len() + param.value.len() + 8;
+    }
+    let id = InstanceId::of(&job.name, instance).to_string();
+    let assignment = api::Assignment {
+        token,
+        idempotency_key: format!("{}/{}/{id}/{}", job.namespace, instance.job, shard.index),
+        instance: id,
+        job: job.name,
+        scheduled_time: to_timestamp(instance.scheduled),
+        timezone: job.timezone,
+        attempt: shard.attempts.len() as u32,
+        shard_index: shard.index,
+        shard_total: instance.shard_total,
+        params: job.params,
+        handler: job.handler,
+        command: job.command,
+        argv: job.argv,
+        env: job.env,
+        workdir: job.workdir,
+    };
+    Some((assignment, size))
+}

@@ -1,0 +1,298 @@
+//! A leader, its executors and a history, with a clock that moves only when told.
+
+use std::collections::BTreeMap;
+
+use jiff::tz::TimeZone;
+use quoron_common::time::{self, Millis};
+pub use quoron_common::time::{DAY, HOUR, MINUTE, SECOND};
+use quoron_core::{
+    Archived, InstanceId, Outcome, Planner, Restorer, State, spec,
+    view::{self, InstanceQuery, Outbox, Position},
+};
+pub use quoron_proto::api::{attempt::Outcome as Ending, instance::State as Is};
+use quoron_proto::{
+    api,
+    store::{self, command::Action, reply},
+};
+
+pub fn at(text: &str) -> Millis {
+    time::parse_time(text, &TimeZone::UTC).unwrap()
+}
+
+pub fn job(name: &str) -> api::Job {
+    api::Job { name: name.into(), handler: "work".into(), ..Default::default() }
+}
+
+pub fn every(name: &str, period: Millis) -> api::Job {
+    api::Job { every: time::to_duration(period), ..job(name) }
+}
+
+pub fn cron(name: &str, line: &str) -> api::Job {
+    api::Job { cron: line.into(), ..job(name) }
+}
+
+pub fn named(job: &str) -> Option<store::JobName> {
+    Some(store::JobName { namespace: String::new(), name: job.into() })
+}
+
+pub fn restored(state: &State) -> State {
+    let mut restorer = Restorer::default();
+    state.snapshot().items().for_each(|item| restorer.push(item).unwrap());
+    restorer.finish()
+}
+
+/// How long an attempt takes, and how it ends.
+pub type Behaviour = Box<dyn Fn(&api::Assignment) -> (Millis, Ending)>;
+
+pub struct Worker {
+    pub uid: u64,
+    pub registration: api::Register,
+    outbox: Outbox,
+    /// By token: when it ends, and how.
+    pub running: BTreeMap<u64, (Millis, Ending)>,
+    pub connected: bool,
+}
+
+pub struct Start {
+    pub time: Millis,
+    pub executor: String,
+    pub assignment: api::Assignment,
+}
+
+pub struct Sim {
+    pub now: Millis,
+    pub state: State,
+    pub planner: Planner,
+    pub behaviour: Behaviour,
+    pub workers: BTreeMap<String, Worker>,
+    pub starts: Vec<Start>,
+    pub ended: Vec<api::Instance>,
+    pub archived_spans: Vec<api::MissedSpan>,
+    /// Every batch, in order.
+    pub log: Vec<store::Batch>,
+}
+
+impl Sim {
+    /// At midnight UTC on Friday 1 January 2027, with no executor.
+    pub fn empty() -> Self {
+        Self {
+            now: at("2027-01-01"),
+            state: State::default(),
+            planner: Planner::default(),
+            behaviour: Box::new(|_| (0, Ending::Succeeded)),
+            workers: BTreeMap::new(),
+            starts: Vec::new(),
+            ended: Vec::new(),
+            archived_spans: Vec::new(),
+            log: Vec::new(),
+        }
+    }
+
+    /// With these jobs, and one executor, `a`.
+    pub fn with(jobs: impl IntoIterator<Item = api::Job>) -> Self {
+        let mut sim = Self::empty();
+        sim.connect("a");
+        jobs.into_iter().for_each(|job| drop(sim.put(job).unwrap()));
+        sim
+    }
+
+    pub fn takes(mut self, duration: Millis) -> Self {
+        self.behaviour = Box::new(move |_| (duration, Ending::Succeeded));
+        self
+    }
+
+    pub fn apply(&mut self, batch: store::Batch) -> Vec<Outcome> {
+        self.log.push(batch.clone());
+        let effects = self.state.apply(batch);
+        for archived in effects.archived {
+            match archived {
+                Archived::Instance(it) => {
+                    self.ended.push(view::ended_instance(it.definition.namespace(), it.definition.name(), &it))
+                }
+                Archived::Span(job, span) => {
+                    self.archived_spans.push(view::missed_span(job.namespace(), job.name(), &span))
+                }
+            }
+        }
+        self.deliver();
+        effects.outcomes
+    }
+
+    fn commit(&mut self, actions: Vec<Action>) -> Vec<Outcome> {
+        let batch = self.planner.plan(&self.state, self.now, actions.into_iter().map(Into::into).collect());
+        self.apply(batch)
+    }
+
+    /// Commits one command, and nothing after it.
+    pub fn send(&mut self, action: Action) -> Outcome {
+        self.commit(vec![action]).pop().unwrap()
+    }
+
+    fn deliver(&mut self) {
+        for (id, worker) in self.workers.iter_mut().filter(|(_, worker)| worker.connected) {
+            while let Ok(response) = worker.outbox.take(&self.state) {
+                let is_last = response.assignments.is_empty();
+                for assignment in response.assignments {
+                    assert!(assignment.token > worker.registration.last_token, "an attempt is sent twice");
+                    worker.registration.last_token = assignment.token;
+                    let (duration, ending) = (self.behaviour)(&assignment);
+                    worker.running.insert(assignment.token, (self.now + duration, ending));
+                    self.starts.push(Start { time: self.now, executor: id.clone(), assignment });
+                }
+                for token in response.stop_tokens {
+                    worker.running.entry(token).and_modify(|end| *end = (self.now, Ending::Stopped));
+                }
+                if is_last {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Lets time pass with the cluster up.
+    pub fn run(&mut self, duration: Millis) {
+        let end = self.now + duration;
+        let mut steps_without_time = 0;
+        loop {
+            let connected = self.workers.values().filter(|worker| worker.connected);
+            let results = connected.flat_map(|worker| worker.running.values().map(|(time, _)| *time));
+            let Some(next) = results.chain(self.state.next_wake()).min().filter(|next| *next <= end) else { break };
+            steps_without_time = if next > self.now { 0 } else { steps_without_time + 1 };
+            assert!(steps_without_time < 200_000, "the leader is busy without end");
+            self.now = self.now.max(next);
+            let mut reports = Vec::new();
+            for worker in self.workers.values_mut().filter(|worker| worker.connected) {
+                let done = worker.running.extract_if(.., |_, (time, _)| *time <= self.now);
+                let results = done.map(|(token, (_, ending))| api::AttemptResult {
+                    token,
+                    outcome: ending.into(),
+                    ..Default::default()
+                });
+                let reports_of_one = api::Reports { results: results.collect() };
+                if !reports_of_one.results.is_empty() {
+                    reports.push(Action::Report(store::Report { executor: worker.uid, reports: Some(reports_of_one) }));
+                }
+            }
+            self.commit(reports);
+        }
+        self.now = end;
+    }
+
+    /// Lets time pass with every node down. Another leader then starts from a snapshot.
+    pub fn outage(&mut self, duration: Millis) {
+        self.now += duration;
+        let state = restored(&self.state);
+        assert!(state.is_equal_to(&self.state));
+        (self.state, self.planner) = (state, Planner::default());
+    }
+
+    pub fn connect(&mut self, id: &str) {
+        self.connect_as(api::Register { id: id.into(), slots: 100, ..Default::default() });
+    }
+
+    /// As a new process.
+    pub fn connect_as(&mut self, register: api::Register) {
+        let incarnation = format!("incarnation {}", self.log.len());
+        let handlers = if register.handlers.is_empty() { vec!["work".into()] } else { register.handlers.clone() };
+        self.register(api::Register { incarnation, handlers, ..register }, BTreeMap::new()).unwrap();
+    }
+
+    /// The same process, with what it holds. Returns the tokens that it is told to stop.
+    pub fn reconnect(&mut self, id: &str) -> Vec<u64> {
+        let worker = self.workers.remove(id).unwrap();
+        self.register(worker.registration, worker.running).unwrap()
+    }
+
+    pub fn register(
+        &mut self,
+        register: api::Register,
+        running: BTreeMap<u64, (Millis, Ending)>,
+    ) -> Result<Vec<u64>, quoron_core::Rejection> {
+        let registration =
+            spec::check_registration(api::Register { held_tokens: running.keys().copied().collect(), ..register })?;
+        let reply = self.send(Action::Register(Box::new(registration.clone())))?;
+        let Some(reply::Result::Registered(registered)) = reply.result else { panic!("not a registration") };
+        let outbox = Outbox::new(registered.executor, &registration);
+        self.workers.insert(
+            registration.id.clone(),
+            Worker { uid: registered.executor, registration, outbox, running, connected: true },
+        );
+        self.deliver();
+        Ok(registered.stale_tokens)
+    }
+
+    /// The executor is cut off, and the cluster does not know yet.
+    pub fn cut_off(&mut self, id: &str) {
+        self.workers.get_mut(id).unwrap().connected = false;
+    }
+
+    pub fn end_lease(&mut self, id: &str) {
+        self.cut_off(id);
+        let _ = self.send(Action::Deregister(store::Deregister { executor: self.workers[id].uid }));
+    }
+
+    pub fn put(&mut self, job: api::Job) -> Result<api::AppliedJob, quoron_core::Rejection> {
+        let reply =
+            self.send(Action::PutJobs(store::PutJobs { jobs: vec![spec::check_job(job)?], ..Default::default() }))?;
+        let Some(reply::Result::Applied(mut applied)) = reply.result else { panic!("not an apply") };
+        Ok(applied.results.remove(0))
+    }
+
+    pub fn pause(&mut self, job: &str, paused: bool) {
+        self.send(Action::PauseJob(store::PauseJob { job: named(job), paused })).unwrap();
+    }
+
+    pub fn trigger(&mut self, job: &str) -> String {
+        self.instance_from(Action::Trigger(store::Trigger { job: named(job), ..Default::default() })).id
+    }
+
+    pub fn cancel(&mut self, id: &str) -> api::Instance {
+        self.instance_from(Action::Cancel(store::Cancel { namespace: String::new(), id: id.into() }))
+    }
+
+    pub fn instance_from(&mut self, action: Action) -> api::Instance {
+        let Some(reply::Result::Instance(instance)) = self.send(action).unwrap().result else {
+            panic!("not an instance")
+        };
+        *instance
+    }
+
+    pub fn instance(&self, id: &str) -> api::Instance {
+        let ended = || self.ended.iter().find(|instance| instance.id == id).cloned();
+        self.state.get_instance("default", InstanceId::parse(id).unwrap()).or_else(ended).unwrap()
+    }
+
+    /// Oldest first.
+    pub fn live(&self) -> Vec<api::Instance> {
+        let below = Position { scheduled: Millis::MAX, serial: 0 };
+        let states = vec![Is::Waiting, Is::Running];
+        let query = InstanceQuery {
+            namespace: "default".into(),
+            job: String::new(),
+            states,
+            from: 0,
+            below,
+            limit: usize::MAX,
+        };
+        self.state.list_instances(&query).into_iter().rev().map(|(_, instance)| instance).collect()
+    }
+
+    /// The scheduled time of each attempt of a job, in the order of their starts.
+    pub fn started(&self, job: &str) -> Vec<Millis> {
+        let starts = self.starts.iter().filter(|start| start.assignment.job == job);
+        starts.map(|start| time::from_timestamp(start.assignment.scheduled_time)).collect()
+    }
+
+    /// Each span's first and last time, and its count.
+    pub fn missed(&self, job: &str) -> Vec<(Millis, Millis, u64)> {
+        let spans = self.state.missed_spans("default", job).unwrap().into_iter();
+        spans
+            .map(|span| (time::from_timestamp(span.from_time), time::from_timestamp(span.to_time), span.count))
+            .collect()
+    }
+}
+
+/// `count` times, `period` apart.
+pub fn series(first: Millis, period: Millis, count: i64) -> Vec<Millis> {
+    (0..count).map(|step| first + step * period).collect()
+}

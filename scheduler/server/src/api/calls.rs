@@ -1,0 +1,71 @@
+//! Mutations: each is committed at most once, however often it is sent.
+
+use prost::Message;
+use quoron_core::Invalid;
+use quoron_proto::{
+    api,
+    store::{self, command::Action, reply},
+};
+use sha2::{Digest, Sha256};
+use tonic::{Request, Status};
+
+use super::{Api, to_status};
+use crate::leader::first_outcome;
+
+/// The id that the router gives a call. It stands in for a request id.
+pub const CALL_ID_HEADER: &str = "quoron-call";
+const MAX_REQUEST_ID_BYTES: usize = 256;
+
+/// A request's body, with what tells a repeat of it.
+pub fn identify<M: Message>(request: Request<M>, request_id: impl Fn(&M) -> &str) -> Result<(store::Call, M), Status> {
+    let (metadata, _, body) = request.into_parts();
+    let (source, id) = match request_id(&body) {
+        "" => ("router", metadata.get(CALL_ID_HEADER).map(|id| id.as_bytes()).unwrap_or_default()),
+        id => ("caller", id.as_bytes()),
+    };
+    if id.is_empty() || id.len() > MAX_REQUEST_ID_BYTES {
+        return Err(to_status(Invalid::new(
+            "request_id",
+            format!("it must be 1 to {MAX_REQUEST_ID_BYTES} bytes long"),
+        )));
+    }
+    let digest = |kind: &str, bytes: &[u8]| {
+        Sha256::new().chain_update(kind).chain_update(bytes).finalize()[..16].to_vec().into()
+    };
+    let fingerprint = digest(quoron_proto::name_of::<M>(), &body.encode_to_vec());
+    Ok((store::Call { key: digest(source, id), fingerprint }, body))
+}
+
+/// A kind of result that a command replies with.
+pub trait FromReply: Sized {
+    fn from_reply(result: reply::Result) -> Option<Self>;
+}
+
+macro_rules! from_reply {
+    ($($variant:ident => $message:ty),*) => {$(
+        impl FromReply for $message {
+            fn from_reply(result: reply::Result) -> Option<Self> {
+                if let reply::Result::$variant(message) = result { Some(*Box::<Self>::from(message)) } else { None }
+            }
+        }
+    )*};
+}
+
+from_reply!(Job => api::Job, Applied => api::ApplyJobsResponse, Instance => api::Instance);
+
+fn unpack<R: FromReply>(outcome: quoron_core::Outcome) -> Result<R, Status> {
+    let result = outcome.map_err(to_status)?.result.and_then(R::from_reply);
+    result.ok_or_else(|| Status::internal("the command gave a reply of the wrong kind"))
+}
+
+impl Api {
+    pub(super) async fn commit<R: FromReply>(&self, call: store::Call, action: Action) -> Result<R, Status> {
+        unpack(self.0.leading().await?.propose(store::Command { call: Some(call), action: Some(action) }).await?)
+    }
+
+    /// For a mutation that reads before it commits: a repeat must not depend on what there is to read by then.
+    pub(super) async fn first_reply<R: FromReply>(&self, call: &store::Call) -> Result<Option<R>, Status> {
+        self.0.leading().await?;
+        first_outcome(&self.0, call)?.map(unpack).transpose()
+    }
+}

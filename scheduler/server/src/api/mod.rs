@@ -1,0 +1,85 @@
+//! The gRPC edge: the layers, in one place, and the public services. They hold no scheduling rule.
+
+mod auth;
+mod calls;
+mod cluster;
+mod errors;
+mod executors;
+mod instances;
+mod jobs;
+mod methods;
+mod paging;
+mod router;
+
+use std::{sync::Arc, time::Duration};
+
+use quoron_common::MAX_MESSAGE_BYTES;
+use quoron_proto::api::{
+    cluster_service_server::ClusterServiceServer, executor_service_server::ExecutorServiceServer,
+    instance_service_server::InstanceServiceServer, job_service_server::JobServiceServer,
+};
+use tokio::net::TcpListener;
+use tonic::transport::{Server, server::TcpIncoming};
+use tonic_health::{ServingStatus, server::HealthReporter};
+
+pub use self::errors::to_status;
+use self::{auth::Authenticator, router::Router};
+use crate::{node::Node, raft::PeerHandler};
+
+/// Implements every public service.
+#[derive(Clone)]
+struct Api(Arc<Node>);
+
+pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()> {
+    let api = Api(Arc::clone(&node));
+    let (reporter, health) = tonic_health::server::health_reporter();
+    // It starts out as SERVING.
+    reporter.set_service_status("", ServingStatus::NotServing).await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(quoron_proto::API_DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let authenticator = Arc::new(Authenticator::new(&node.config));
+    let routed = Arc::clone(&node);
+    let server = Server::builder()
+        .http2_keepalive_interval(Some(Duration::from_secs(10)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(10)))
+        // A node passes all of its executors' streams to the leader on one connection.
+        .max_concurrent_streams(100_000)
+        .layer(tower::layer::layer_fn(move |services| {
+            Router::new(Arc::clone(&routed), Arc::clone(&authenticator), services)
+        }))
+        .add_service(JobServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(InstanceServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(ExecutorServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(ClusterServiceServer::new(api))
+        .add_service(PeerHandler::service(Arc::clone(&node)))
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
+    tokio::select! {
+        result = server => Ok(result?),
+        result = report_health(&node, reporter) => result,
+    }
+}
+
+/// A node serves while it knows of a leader to pass calls to.
+async fn report_health(node: &Node, reporter: HealthReporter) -> anyhow::Result<()> {
+    let (mut route, mut leading) = (node.route.subscribe(), node.leading.subscribe());
+    loop {
+        let is_leading = leading.borrow_and_update().is_some();
+        let current = route.borrow_and_update().clone();
+        let serving = if current.is_local { is_leading } else { current.leader.is_some() };
+        let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+        reporter.set_service_status("", status).await;
+        for service in quoron_proto::api_pool().services() {
+            reporter.set_service_status(service.full_name(), status).await;
+        }
+        tokio::select! {
+            changed = route.changed() => changed?,
+            changed = leading.changed() => changed?,
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! A node's settings.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::ensure;
+use quoron_common::{client::Address, credentials::Secret};
+
+#[derive(Debug)]
+pub struct Config {
+    pub listen: SocketAddr,
+    /// How the other nodes reach this one.
+    pub advertise: Address,
+    /// The founding members, this node included. Empty means this node alone.
+    pub peers: Vec<Address>,
+    pub data_dir: PathBuf,
+    pub cluster_secret: Secret,
+    pub root_token: Secret,
+    pub executor_token: Option<Secret>,
+    /// Allows serving without TLS off loopback.
+    pub plaintext: bool,
+    /// A snapshot is taken after this much log, or the size of the last snapshot if that is more.
+    pub snapshot_after_bytes: u64,
+    /// Entries kept behind a snapshot, so that a follower that lags a little needs no snapshot.
+    pub kept_entries: u64,
+}
+
+impl Config {
+    pub(crate) fn checked(mut self) -> anyhow::Result<Self> {
+        ensure!(
+            self.plaintext || self.listen.ip().is_loopback(),
+            "--listen {} is not a loopback address, so tokens would cross the network unencrypted; pass --plaintext to accept that",
+            self.listen
+        );
+        if self.peers.is_empty() {
+            self.peers.push(self.advertise.clone());
+        }
+        self.peers.sort();
+        self.peers.dedup();
+        ensure!(
+            self.peers.contains(&self.advertise),
+            "--peers does not name this node, {}; add it, or set --advertise to the name that it has there",
+            self.advertise
+        );
+        ensure!(
+            self.executor_token.as_ref().is_none_or(|token| *token != self.root_token && *token != self.cluster_secret),
+            "QUORON_EXECUTOR_TOKEN must differ from QUORON_ROOT_TOKEN and QUORON_CLUSTER_SECRET"
+        );
+        Ok(self)
+    }
+}

@@ -1,0 +1,92 @@
+//! Executors' heartbeats, which stay in the leader's memory. Only a change of health is replicated.
+//!
+//! Silence is counted in ticks of the leader loop, not in elapsed time, so a leader that was itself stalled does not
+//! blame its executors. A new leader starts every count afresh.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use quoron_core::State;
+use quoron_proto::store::{self, command::Action};
+use tokio::sync::watch;
+
+pub const TICK: Duration = Duration::from_millis(250);
+/// Three missed heartbeats, and a tick to spare for the third.
+const TICKS_UNTIL_UNREACHABLE: u32 = 13;
+const TICKS_IN_A_LEASE: u32 = 40;
+
+#[derive(Default)]
+pub struct Leases(HashMap<u64, Lease>);
+
+struct Lease {
+    pulse: Arc<Mutex<Pulse>>,
+    /// Wakes the executor's stream. Dropping it ends the stream.
+    wake: watch::Sender<()>,
+}
+
+/// What a stream has heard from its executor.
+#[derive(Default)]
+pub struct Pulse {
+    pub silent_ticks: u32,
+    pub closed: bool,
+    /// `None` until the stream says.
+    pub draining: Option<bool>,
+}
+
+impl Lease {
+    fn new(pulse: Pulse) -> Self {
+        Self { pulse: Arc::new(Mutex::new(pulse)), wake: watch::Sender::new(()) }
+    }
+}
+
+impl Leases {
+    /// For an executor that has just registered. Its earlier stream ends.
+    pub fn renew(&mut self, registered: &store::Registered) {
+        self.0.insert(registered.executor, Lease::new(Pulse::default()));
+    }
+
+    pub fn attach(&self, executor: u64) -> Option<(Arc<Mutex<Pulse>>, watch::Receiver<()>)> {
+        self.0.get(&executor).map(|lease| (Arc::clone(&lease.pulse), lease.wake.subscribe()))
+    }
+
+    pub fn wake(&self, executors: &BTreeSet<u64>) {
+        executors.iter().filter_map(|executor| self.0.get(executor)).for_each(|lease| lease.wake.send_replace(()));
+    }
+
+    pub fn tick(&mut self) {
+        self.0.values().for_each(|lease| lease.pulse.lock().silent_ticks += 1);
+    }
+
+    pub fn close_all(&mut self) {
+        self.0.clear();
+    }
+
+    /// The commands that bring the replicated health into line with what the streams have heard.
+    pub fn review(&mut self, state: &State) -> Vec<store::Command> {
+        let mut actions = Vec::new();
+        let mut earlier = std::mem::take(&mut self.0);
+        self.0.reserve(earlier.len());
+        for (executor, id, known) in state.executor_health() {
+            let inherited = || Lease::new(Pulse { closed: known.unreachable, ..Pulse::default() });
+            let lease = earlier.remove(&executor).unwrap_or_else(inherited);
+            let pulse = lease.pulse.lock();
+            let health = store::Health {
+                unreachable: pulse.closed || pulse.silent_ticks >= TICKS_UNTIL_UNREACHABLE,
+                draining: pulse.draining.unwrap_or(known.draining),
+            };
+            if pulse.silent_ticks > TICKS_IN_A_LEASE {
+                tracing::warn!(executor = id, "an executor's lease has ended");
+                actions.push(Action::Deregister(store::Deregister { executor }));
+            } else if health != *known {
+                actions.push(Action::SetHealth(store::SetHealth { executor, health: Some(health) }));
+            }
+            drop(pulse);
+            self.0.insert(executor, lease);
+        }
+        actions.into_iter().map(store::Command::from).collect()
+    }
+}

@@ -1,0 +1,158 @@
+//! One executor's stream, on the leader.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use prost::Message;
+use quoron_core::{Rejection, spec, view::Outbox};
+use quoron_proto::{
+    api::{self, work_request},
+    store::{self, command::Action, reply},
+};
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::{Leading, leases::Pulse, lost_leadership};
+use crate::{api::to_status, node::Node, raft::show_id};
+
+/// Results are gathered into one command up to this size.
+const REPORT_BYTES: usize = 64 << 10;
+const TIME_TO_REGISTER: Duration = Duration::from_secs(10);
+
+type Responses = mpsc::Sender<Result<api::WorkResponse, Status>>;
+
+/// Returns at once, because some clients send nothing until they have the response's headers.
+pub fn open_session(
+    node: Arc<Node>,
+    leading: Leading,
+    requests: Streaming<api::WorkRequest>,
+) -> ReceiverStream<Result<api::WorkResponse, Status>> {
+    let (responses, stream) = mpsc::channel(2);
+    tokio::spawn(async move {
+        if let Err(status) = serve(&node, leading, requests, &responses).await {
+            let _ = tokio::time::timeout(TIME_TO_REGISTER, responses.send(Err(status))).await;
+        }
+    });
+    ReceiverStream::new(stream)
+}
+
+async fn serve(
+    node: &Node,
+    leading: Leading,
+    mut requests: Streaming<api::WorkRequest>,
+    responses: &Responses,
+) -> Result<(), Status> {
+    let first = tokio::time::timeout(TIME_TO_REGISTER, requests.message()).await.unwrap_or(Ok(None))?;
+    let Some(work_request::Message::Register(register)) = first.and_then(|request| request.message) else {
+        return Err(Status::invalid_argument("the first message of the stream must be `register`"));
+    };
+    let mut register = spec::check_registration(register).map_err(to_status)?;
+    let cluster_id = show_id(node.directory.cluster_id());
+    if register.cluster_id != cluster_id {
+        (register.last_token, register.held_tokens) = (0, Vec::new());
+    }
+    let reply = leading.propose(Action::Register(Box::new(register.clone())).into()).await?.map_err(to_status)?;
+    let Some(reply::Result::Registered(registered)) = reply.result else { return Err(lost_leadership()) };
+    let (pulse, wake) = leading.leases.lock().attach(registered.executor).ok_or_else(lost_leadership)?;
+    tracing::debug!(executor = register.id, group = register.group, "an executor has connected");
+
+    let session = Session { node, leading, executor: registered.executor, pulse, responses };
+    let welcome = Some(api::Welcome { cluster_id });
+    let converse = async {
+        session.send(api::WorkResponse { welcome, stop_tokens: registered.stale_tokens, ..Default::default() }).await?;
+        tokio::select! {
+            result = session.listen(requests) => result,
+            result = session.assign(Outbox::new(registered.executor, &register), wake.clone()) => result,
+        }
+    };
+    let result = converse.await;
+    // New work stops at once, without waiting for missed heartbeats.
+    session.pulse.lock().closed = true;
+    session.leading.leases_changed.notify_one();
+    result
+}
+
+struct Session<'a> {
+    node: &'a Node,
+    leading: Leading,
+    executor: u64,
+    pulse: Arc<Mutex<Pulse>>,
+    responses: &'a Responses,
+}
+
+impl Session<'_> {
+    async fn send(&self, response: api::WorkResponse) -> Result<(), Status> {
+        self.responses.send(Ok(response)).await.map_err(|_| Status::cancelled("the executor has closed the stream"))
+    }
+
+    /// Takes heartbeats and results. Whatever arrives during one commit goes into the next.
+    async fn listen(&self, mut requests: Streaming<api::WorkRequest>) -> Result<(), Status> {
+        while let Some(first) = requests.message().await? {
+            let mut response = api::WorkResponse::default();
+            let (mut results, mut bytes) = (Vec::new(), 0);
+            let mut next = Some(first);
+            while let Some(request) = next {
+                bytes += request.encoded_len() + 1;
+                match request.message {
+                    Some(work_request::Message::Heartbeat(heartbeat)) => {
+                        self.note(heartbeat);
+                        response.heartbeat = true;
+                    }
+                    Some(work_request::Message::Reports(reports)) => results.extend(reports.results),
+                    Some(work_request::Message::Register(_)) => {
+                        return Err(Status::invalid_argument("a stream registers only once"));
+                    }
+                    None => {}
+                }
+                next =
+                    if bytes < REPORT_BYTES { requests.message().now_or_never().transpose()?.flatten() } else { None };
+            }
+            if !results.is_empty() {
+                self.pulse.lock().silent_ticks = 0;
+                results.iter_mut().for_each(quoron_common::trim_result);
+                response.acknowledged_tokens = results.iter().map(|result| result.token).collect();
+                let report = store::Report { executor: self.executor, reports: Some(api::Reports { results }) };
+                self.leading.propose(Action::Report(report).into()).await?.map_err(to_status)?;
+            }
+            self.send(response).await?;
+        }
+        Ok(())
+    }
+
+    fn note(&self, heartbeat: api::Heartbeat) {
+        let heard = Pulse { silent_ticks: 0, closed: false, draining: Some(heartbeat.draining) };
+        let earlier = std::mem::replace(&mut *self.pulse.lock(), heard);
+        if earlier.draining.unwrap_or(false) != heartbeat.draining {
+            self.leading.leases_changed.notify_one();
+        }
+    }
+
+    /// Sends what the committed state holds for the executor, whenever that changes.
+    async fn assign(&self, mut outbox: Outbox, mut wake: watch::Receiver<()>) -> Result<(), Status> {
+        loop {
+            wake.mark_unchanged();
+            let response = outbox.take(&*self.node.state.read().await).map_err(|rejection| match rejection {
+                Rejection::Stale => Status::unavailable("the executor's lease has ended"),
+                rejection => to_status(rejection),
+            })?;
+            if wake.has_changed().is_err() {
+                return Err(lost_leadership());
+            }
+            let may_have_more = !response.assignments.is_empty();
+            if response.goodbye {
+                let deregister = Action::Deregister(store::Deregister { executor: self.executor });
+                self.leading.propose(deregister.into()).await?.map_err(to_status)?;
+                return self.send(response).await;
+            }
+            if may_have_more || !response.stop_tokens.is_empty() {
+                self.send(response).await?;
+            }
+            if !may_have_more {
+                // If the lease is gone, the next turn of the loop finds out why.
+                let _ = wake.changed().await;
+            }
+        }
+    }
+}

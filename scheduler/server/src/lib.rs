@@ -1,0 +1,51 @@
+//! A Quoron node: Raft, storage, the leader loop and the gRPC services, on one port.
+
+mod api;
+mod config;
+mod leader;
+mod node;
+mod raft;
+mod storage;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+pub use config::Config;
+use node::Node;
+use tokio::net::TcpListener;
+
+/// Runs a node until `stop` resolves or its storage fails.
+pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let config = config.checked()?;
+    let listener =
+        TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
+    let node = Node::open(config).await?;
+    tracing::info!(address = %node.config.advertise, id = %raft::show_id(node.directory.node_id()), "node started");
+
+    let mut duties = tokio::task::JoinSet::new();
+    duties.spawn(api::serve(Arc::clone(&node), listener));
+    duties.spawn(raft::follow_leadership(Arc::clone(&node)));
+    duties.spawn(raft::take_snapshots(Arc::clone(&node)));
+    duties.spawn(raft::found_cluster(Arc::clone(&node)));
+    duties.spawn(leader::lead_when_elected(Arc::clone(&node)));
+    let failure = async {
+        while let Some(duty) = duties.join_next().await {
+            duty??;
+        }
+        anyhow::Ok(())
+    };
+    let leave = async {
+        stop.await;
+        if node.route.borrow().is_local && node.raft.voter_ids().count() > 1 {
+            match raft::hand_over(&node, None).await {
+                Ok(leader) => tracing::info!(%leader, "handed leadership over"),
+                Err(status) => tracing::warn!("stopping without a handover: {}", status.message()),
+            }
+        }
+    };
+    // Every store recovers from a crash, so stopping needs no step beyond the handover.
+    tokio::select! {
+        result = failure => result,
+        () = leave => Ok(()),
+    }
+}

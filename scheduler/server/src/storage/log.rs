@@ -1,0 +1,195 @@
+//! The Raft log, with the vote and the committed id, in one write-ahead log.
+
+use std::{
+    fmt::Debug,
+    io::{self, Read},
+    ops::{Bound, RangeBounds},
+    sync::Arc,
+    time::Duration,
+};
+
+use openraft::{
+    EntryPayload, LogState, RaftLogReader,
+    storage::{IOFlushed, RaftLogStorage},
+    type_config::TypeConfigExt,
+};
+use parking_lot::RwLock;
+use prost::Message;
+use raft_log::{RaftLog, api::raft_log_writer::RaftLogWriter, codeq};
+
+use super::DataDir;
+use crate::raft::{Entry, LogId, Payload, Types, Vote, wire::Wire};
+
+/// Replication sends about this much in one message. openraft itself counts only entries.
+const READ_BYTES: u64 = 1 << 20;
+/// Only closed chunks leave the cache or the disk, so they are small.
+const CHUNK_BYTES: usize = 4 << 20;
+
+#[derive(Clone)]
+pub struct LogStore(Arc<RwLock<RaftLog<Formats>>>);
+
+impl LogStore {
+    pub fn open(directory: &DataDir) -> io::Result<Self> {
+        let path = directory.path().join("log");
+        std::fs::create_dir_all(&path)?;
+        directory.sync()?;
+        let mut config = raft_log::Config::new(path.to_str().ok_or_else(|| io::Error::other("its path is not UTF-8"))?);
+        config.log_cache_capacity = Some(CHUNK_BYTES);
+        config.wal.chunk_max_size = Some(CHUNK_BYTES);
+        config.wal.read_buffer_size = Some(1 << 20);
+        // The leader loop has done the batching.
+        config.wal.flush_batch_wait = Some(Duration::ZERO);
+        Ok(Self(Arc::new(RwLock::new(RaftLog::open(Arc::new(config))?))))
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        let (done, synced) = Types::oneshot();
+        self.0.write().flush(true, Some(Flushed(IOFlushed::signal(done))))?;
+        synced.await.map_err(io::Error::other)?
+    }
+
+    fn read(&self, start: u64, end: u64, max_bytes: u64) -> io::Result<Vec<Entry>> {
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        for entry in self.0.read().read(start, end.max(start)) {
+            let (id, payload) = entry?;
+            bytes += <Formats as raft_log::Types>::payload_size(&payload);
+            entries.push(Entry { log_id: id.0, payload: payload.0 });
+            if bytes >= max_bytes {
+                break;
+            }
+        }
+        Ok(entries)
+    }
+}
+
+impl RaftLogReader<Types> for LogStore {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
+        &mut self,
+        range: R,
+    ) -> io::Result<Vec<Entry>> {
+        let start = match range.start_bound() {
+            Bound::Included(start) => *start,
+            Bound::Excluded(start) => start + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(end) => end + 1,
+            Bound::Excluded(end) => *end,
+            Bound::Unbounded => u64::MAX,
+        };
+        self.read(start, end, u64::MAX)
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.read(start, end, READ_BYTES)
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.0.read().log_state().vote().map(|vote| vote.0))
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let log = self.0.read();
+        let state = log.log_state();
+        Ok(LogState { last_purged_log_id: state.purged().map(|id| id.0), last_log_id: state.last().map(|id| id.0) })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.0.write().save_vote(Stored(*vote))?;
+        self.sync().await
+    }
+
+    /// It only speeds a restart up, so it reaches the disk with the next append.
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        let mut log = self.0.write();
+        // A snapshot can commit what this log has never held, which raft-log refuses to record.
+        match committed.map(Stored).filter(|committed| Some(committed) <= log.log_state().last()) {
+            Some(committed) => log.commit(committed).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        Ok(self.0.read().log_state().committed().map(|id| id.0))
+    }
+
+    async fn append<I: IntoIterator<Item = Entry> + Send>(
+        &mut self,
+        entries: I,
+        callback: IOFlushed<Types>,
+    ) -> io::Result<()> {
+        let mut log = self.0.write();
+        log.append(entries.into_iter().map(|entry| (Stored(entry.log_id), Stored(entry.payload))))?;
+        log.flush(true, Some(Flushed(callback)))
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        let from = last.map_or(0, |id| id.index + 1);
+        if self.0.read().log_state().last().is_none_or(|last| last.0.index < from) {
+            return Ok(());
+        }
+        self.0.write().truncate(from)?;
+        self.sync().await
+    }
+
+    async fn purge(&mut self, through: LogId) -> io::Result<()> {
+        let mut log = self.0.write();
+        log.purge(Stored(through))?;
+        log.flush(true, None)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Formats;
+
+impl raft_log::Types for Formats {
+    type LogId = Stored<LogId>;
+    type LogPayload = Stored<Payload>;
+    type Vote = Stored<Vote>;
+    type Callback = Flushed;
+    type UserData = String;
+
+    fn log_index(id: &Stored<LogId>) -> u64 {
+        id.0.index
+    }
+
+    fn payload_size(payload: &Stored<Payload>) -> u64 {
+        // The constant stands for the entry's place in the cache, which outweighs a small batch.
+        200 + if let EntryPayload::Normal(batch) = &payload.0 { batch.0.len() as u64 } else { 0 }
+    }
+}
+
+struct Flushed(IOFlushed<Types>);
+
+impl raft_log::Callback for Flushed {
+    fn send(self, result: io::Result<()>) {
+        self.0.io_completed(result);
+    }
+}
+
+/// On disk, a 32-bit length and the protobuf form. raft-log adds the checksum.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Stored<T>(T);
+
+impl<T: Wire> codeq::Encode for Stored<T> {
+    fn encode<W: io::Write>(&self, mut writer: W) -> io::Result<usize> {
+        let bytes = self.0.to_wire().encode_to_vec();
+        writer.write_all(&(bytes.len() as u32).to_le_bytes())?;
+        writer.write_all(&bytes)?;
+        Ok(4 + bytes.len())
+    }
+}
+
+impl<T: Wire> codeq::Decode for Stored<T> {
+    fn decode<R: Read>(reader: R) -> io::Result<Self> {
+        Ok(Self(T::from_wire(T::Message::decode(super::snapshot_file::read_frame(reader)?)?)?))
+    }
+}
