@@ -14,7 +14,7 @@ use openraft::{
 };
 use parking_lot::Mutex;
 use quoron_common::{
-    client::{Address, Transport, root_cause},
+    client::{Address, Transport, is_transient, root_cause},
     credentials::{Bearer, Secret},
 };
 use quoron_proto::peer::{self, peer_service_client::PeerServiceClient};
@@ -196,7 +196,13 @@ impl NetSnapshot<Types> for Link {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            response = self.send_snapshot(vote, snapshot.snapshot) => response.map_err(unreachable),
+            response = self.send_snapshot(vote, snapshot.snapshot) => response.map_err(|status| {
+                // A node that is down is no news, but one that refuses a snapshot will never catch up.
+                if !is_transient(&status) {
+                    tracing::warn!(node = self.address, "cannot send a snapshot: {}", status.message());
+                }
+                unreachable(status)
+            }),
         }
     }
 }

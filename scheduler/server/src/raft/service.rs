@@ -151,8 +151,11 @@ impl PeerService for PeerHandler {
         file.flush().await?;
         let mut file = file.into_std().await;
         // A bad file is refused here: once Raft has it, a failure stops the node.
-        let verify =
-            move || snapshot_file::read(&file, |_| Ok(())).and_then(|header| file.rewind().map(|()| (header, file)));
+        let verify = move || {
+            file.rewind()?;
+            let header = snapshot_file::read(&file, |_| Ok(()))?;
+            file.rewind().map(|()| (header, file))
+        };
         let (header, file) = tokio::task::spawn_blocking(verify).await.map_err(stopped)??;
 
         self.copy_history(vote.leader_id.node_id, &first.address, header.archived).await?;

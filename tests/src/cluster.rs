@@ -1,0 +1,215 @@
+//! A cluster of node processes.
+
+use std::{
+    net::TcpListener,
+    path::Path,
+    sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
+};
+
+use quoron_common::{
+    call,
+    client::{Address, Client, Connection},
+};
+use quoron_executor::Executor;
+use quoron_proto::api;
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::{Output, Process, command, eventually};
+
+pub const ROOT_TOKEN: &str = "root-token-of-the-tests";
+pub const EXECUTOR_TOKEN: &str = "executor-token-of-the-tests";
+
+/// Below the range that the system hands out, so that no outgoing connection takes the port of a node that is down.
+pub fn free_address() -> Address {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let candidates =
+        (0..20_000).map(|_| 10_000 + (std::process::id() * 500 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000);
+    candidates
+        .map(|port| format!("127.0.0.1:{port}"))
+        .find(|address| TcpListener::bind(address).is_ok())
+        .unwrap()
+        .parse()
+        .unwrap()
+}
+
+pub struct Cluster {
+    /// Sorted.
+    pub addresses: Vec<Address>,
+    pub nodes: Vec<Process>,
+    pub client: Client,
+    flags: Vec<String>,
+    home: TempDir,
+}
+
+impl Cluster {
+    /// Returns once it has a leader.
+    pub async fn start(size: usize) -> Self {
+        Self::start_with(size, &[]).await
+    }
+
+    pub async fn start_with(size: usize, flags: &[&str]) -> Self {
+        let cluster = Self::launch(size, flags);
+        cluster.leader().await;
+        cluster
+    }
+
+    /// Returns as soon as the processes exist.
+    pub fn launch(size: usize, flags: &[&str]) -> Self {
+        let mut addresses: Vec<_> = (0..size).map(|_| free_address()).collect();
+        addresses.sort();
+        let client = Client::new(&addresses, &ROOT_TOKEN.parse().unwrap());
+        let flags = flags.iter().map(ToString::to_string).collect();
+        let mut cluster = Self { addresses, nodes: Vec::new(), client, flags, home: TempDir::new().unwrap() };
+        cluster.nodes = (0..size).map(|node| cluster.spawn_node(node)).collect();
+        cluster
+    }
+
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    pub fn servers(&self) -> String {
+        self.addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn node_command(&self, node: usize) -> Command {
+        let mut command = command("quoron", self.home());
+        command.args([
+            "server",
+            "--stop-with-stdin",
+            "--listen",
+            &self.addresses[node].to_string(),
+            "--peers",
+            &self.servers(),
+        ]);
+        command.args(["--data-dir", &format!("node-{node}")]).args(&self.flags);
+        command.env("QUORON_CLUSTER_SECRET", "cluster-secret-of-the-tests");
+        command.env("QUORON_ROOT_TOKEN", ROOT_TOKEN).env("QUORON_EXECUTOR_TOKEN", EXECUTOR_TOKEN);
+        command
+    }
+
+    fn spawn_node(&self, node: usize) -> Process {
+        Process::spawn(&mut self.node_command(node), self.home().join(format!("node-{node}.log")))
+    }
+
+    /// Starts a node that has been killed, on its own disk.
+    pub fn restart(&mut self, node: usize) {
+        self.nodes[node] = self.spawn_node(node);
+    }
+
+    pub async fn kill_all(&mut self) {
+        for node in &mut self.nodes {
+            node.kill().await;
+        }
+    }
+
+    pub fn restart_all(&mut self) {
+        (0..self.nodes.len()).for_each(|node| self.restart(node));
+    }
+
+    /// One node alone, with no retries.
+    pub fn node(&self, node: usize) -> &Connection {
+        &self.client.nodes()[node]
+    }
+
+    pub async fn status_from(&self, node: usize) -> Option<api::ClusterStatus> {
+        let mut service = self.node(node).cluster();
+        let reply =
+            tokio::time::timeout(Duration::from_secs(2), service.get_cluster_status(api::GetClusterStatusRequest {}));
+        Some(reply.await.ok()?.ok()?.into_inner())
+    }
+
+    /// Waits for a leader that a majority can reach.
+    pub async fn leader(&self) -> usize {
+        let mut asked = (0..self.nodes.len()).cycle();
+        eventually("there is a leader", async || {
+            let leader = self.status_from(asked.next()?).await?.leader;
+            self.addresses.iter().position(|address| address.to_string() == leader)
+        })
+        .await
+    }
+
+    pub async fn follower(&self) -> usize {
+        (self.leader().await + 1) % self.nodes.len()
+    }
+
+    pub fn cli_command(&self, args: &[&str]) -> Command {
+        let mut command = command("quoron", self.home());
+        command.args(args).env("QUORON_SERVER", self.servers()).env("QUORON_TOKEN", ROOT_TOKEN);
+        command
+    }
+
+    /// Runs `quoron` with a command line that is split at spaces.
+    pub async fn cli(&self, line: &str) -> Output {
+        self.cli_with_input(line, "").await
+    }
+
+    pub async fn cli_with_input(&self, line: &str, input: &str) -> Output {
+        Output::of(&mut self.cli_command(&line.split(' ').collect::<Vec<_>>()), input).await
+    }
+
+    pub async fn apply(&self, yaml: &str) -> String {
+        self.cli_with_input("apply -f -", yaml).await.ok()
+    }
+
+    pub fn sidecar_command(&self, id: &str) -> Command {
+        let mut command = command("quoron-executor", self.home());
+        command.args(["--server", &self.servers(), "--id", id, "--data-dir", id]).env("QUORON_TOKEN", EXECUTOR_TOKEN);
+        command
+    }
+
+    /// Starts `quoron-executor`, and waits until it is connected.
+    pub async fn sidecar(&self, id: &str, flags: &[&str]) -> Process {
+        let log = self.home().join(format!("{id}.log"));
+        let _ = std::fs::remove_file(&log);
+        let process = Process::spawn(self.sidecar_command(id).args(flags), log);
+        crate::until("the sidecar is connected", async || process.log().contains("INFO connected")).await;
+        process
+    }
+
+    /// An executor in this process, for the caller to give handlers.
+    pub fn executor(&self) -> Executor {
+        Executor::new(self.addresses.clone(), EXECUTOR_TOKEN.parse().unwrap())
+    }
+
+    pub async fn executors(&self) -> Vec<api::Executor> {
+        call!(self.client, executors.list_executors, api::ListExecutorsRequest::default()).await.unwrap().executors
+    }
+
+    pub async fn trigger(&self, job: &str) -> String {
+        let request = api::TriggerJobRequest {
+            name: job.into(),
+            request_id: quoron_common::credentials::unique_id(),
+            ..Default::default()
+        };
+        call!(self.client, jobs.trigger_job, request).await.unwrap().instance.unwrap().id
+    }
+
+    pub async fn instance(&self, id: &str) -> api::Instance {
+        call!(self.client, instances.get_instance, api::GetInstanceRequest { id: id.into(), ..Default::default() })
+            .await
+            .unwrap()
+    }
+
+    /// Waits for an instance to end.
+    pub async fn ended(&self, id: &str) -> api::Instance {
+        eventually("the instance ends", async || Some(self.instance(id).await).filter(|it| it.end_time.is_some())).await
+    }
+
+    /// Every instance of a job, or of all jobs if it is empty, oldest first.
+    pub async fn instances(&self, job: &str) -> Vec<api::Instance> {
+        let (mut instances, mut page_token) = (Vec::new(), String::new());
+        loop {
+            let request = api::ListInstancesRequest { job: job.into(), page_token, ..Default::default() };
+            let page = call!(self.client, instances.list_instances, request).await.unwrap();
+            instances.extend(page.instances);
+            page_token = page.next_page_token;
+            if page_token.is_empty() {
+                instances.reverse();
+                return instances;
+            }
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Real `quoron` and `quoron-executor` processes on loopback, for tests and benchmarks.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod cluster;
+mod process;
+mod proxy;
+mod recorder;
+
+use std::time::Duration;
+
+pub use cluster::{Cluster, EXECUTOR_TOKEN, ROOT_TOKEN, free_address};
+pub use process::{Output, Process, binary, command};
+pub use proxy::Proxy;
+pub use recorder::{Recorder, Run};
+
+/// Generous, because it only bounds a failure: tests wait for conditions, and assert no speed.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Waits until `check` gives a value.
+pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
+    let wait = async {
+        loop {
+            match check().await {
+                Some(value) => return value,
+                None => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, wait).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"))
+}
+
+pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
+    eventually(what, async || check().await.then_some(())).await;
+}
