@@ -138,6 +138,10 @@ where
         }
         let channel = self.node.peers.channel(route.leader.as_ref()?, Lane::Forwarding);
         let (head, body) = channel.oneshot(request).await.ok()?.into_parts();
+        // A status in the headers must end the stream with them, or other gRPC libraries wait for trailers.
+        if head.headers.contains_key(Status::GRPC_STATUS) {
+            return Some(Response::from_parts(head, Body::empty()));
+        }
         if !method.streams_responses {
             return Some(Response::from_parts(head, Body::new(body.collect().await.ok()?)));
         }
@@ -149,8 +153,7 @@ where
                 *ended = !matches!(&frame, Some(Ok(frame)) if frame.is_data());
                 std::future::ready(frame)
             });
-        let is_complete = head.headers.contains_key(Status::GRPC_STATUS);
-        Some(Response::from_parts(head, if is_complete { Body::empty() } else { Body::new(StreamBody::new(frames)) }))
+        Some(Response::from_parts(head, Body::new(StreamBody::new(frames))))
     }
 
     async fn serve_here(&self, request: Request<Body>) -> Response<Body> {
