@@ -25,6 +25,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".quoron.store.v1.Reply.result.job")
         .boxed(".quoron.store.v1.Reply.result.instance")
         .boxed(".quoron.store.v1.Command.action.register")
+        .boxed(".quoron.store.v1.Job.extras")
+        .boxed(".quoron.store.v1.Instance.extras")
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

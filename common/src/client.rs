@@ -14,6 +14,7 @@ use std::{
 use quoron_proto::api::{
     cluster_service_client::ClusterServiceClient, executor_service_client::ExecutorServiceClient,
     instance_service_client::InstanceServiceClient, job_service_client::JobServiceClient,
+    namespace_service_client::NamespaceServiceClient,
 };
 use tokio::time::Instant;
 use tonic::{
@@ -95,6 +96,10 @@ impl Connection {
 
     pub fn executors(&self) -> ExecutorServiceClient<Transport> {
         ExecutorServiceClient::new(self.transport.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
+    }
+
+    pub fn namespaces(&self) -> NamespaceServiceClient<Transport> {
+        NamespaceServiceClient::new(self.transport.clone())
     }
 
     pub fn cluster(&self) -> ClusterServiceClient<Transport> {

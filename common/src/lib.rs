@@ -10,6 +10,8 @@ pub mod credentials;
 #[cfg(feature = "runtime")]
 pub mod process;
 
+use quoron_proto::api::{AttemptResult, attempt::Outcome};
+
 /// The namespace, or the executor group, that an empty name stands for.
 pub fn or_default(name: &str) -> &str {
     if name.is_empty() { "default" } else { name }
@@ -17,13 +19,31 @@ pub fn or_default(name: &str) -> &str {
 
 /// The largest gRPC message that a node accepts or a client must expect.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+/// Between asking an attempt to stop and killing it, unless its job says otherwise.
+pub const DEFAULT_KILL_GRACE: time::Millis = 10 * time::SECOND;
 /// How much of an attempt's output travels with its result.
 pub const OUTPUT_TAIL_BYTES: usize = 4 << 10;
 /// How much of an attempt's failure message is kept.
 pub const RESULT_MESSAGE_BYTES: usize = 1 << 10;
 
+/// The names and values of an instance's outputs, together.
+pub const OUTPUT_BYTES: usize = 16 << 10;
+
+/// A success whose outputs cannot be passed on is a failure: the jobs after it would run without them.
+pub fn fail_for_outputs(result: &mut AttemptResult, cause: &str) {
+    result.outputs.clear();
+    if result.outcome() == Outcome::Succeeded {
+        result.set_outcome(Outcome::Failed);
+        cause.clone_into(&mut result.message);
+    }
+}
+
 /// Cuts a result down to what the cluster keeps of it.
-pub fn trim_result(result: &mut quoron_proto::api::AttemptResult) {
+pub fn trim_result(result: &mut AttemptResult) {
+    let output_bytes: usize = result.outputs.iter().map(|(name, value)| name.len() + value.len() + 2).sum();
+    if output_bytes > OUTPUT_BYTES {
+        fail_for_outputs(result, &format!("outputs: they are over {} KiB", OUTPUT_BYTES >> 10));
+    }
     result.message.truncate(result.message.floor_char_boundary(RESULT_MESSAGE_BYTES));
     result.output_tail.drain(..result.output_tail.len().saturating_sub(OUTPUT_TAIL_BYTES));
 }

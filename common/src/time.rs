@@ -86,10 +86,19 @@ pub fn parse_time(text: &str, zone: &TimeZone) -> Result<Millis, TimeError> {
         Ok(time) => time,
         Err(_) => {
             let local: civil::DateTime = text.parse().map_err(|_| TimeError::Time(text.to_owned()))?;
-            zone.to_ambiguous_timestamp(local).unambiguous().map_err(|_| TimeError::Ambiguous(text.to_owned()))?
+            let time = zone.to_ambiguous_timestamp(local);
+            // A date alone is the start of its day, also where a clock change skips midnight.
+            let time = if text.contains(':') { time.unambiguous() } else { time.compatible() };
+            time.map_err(|_| TimeError::Ambiguous(text.to_owned()))?
         }
     };
     Some(time.as_millisecond()).filter(is_in_range).ok_or_else(|| TimeError::OutOfRange(text.to_owned()))
+}
+
+/// Like [`parse_time`], for the end of a range: a date alone stands for the last moment of that day.
+pub fn parse_last_time(text: &str, zone: &TimeZone) -> Result<Millis, TimeError> {
+    let day_after = || civil::Date::strptime("%Y-%m-%d", text.trim()).ok()?.tomorrow().ok();
+    day_after().map_or_else(|| parse_time(text, zone), |day| parse_time(&day.to_string(), zone).map(|start| start - 1))
 }
 
 pub fn is_in_range(time: &Millis) -> bool {
@@ -159,6 +168,7 @@ mod tests {
         let time = parse_time("2027-01-02 09:00", &new_york).unwrap();
         assert_eq!(format_utc(time), "2027-01-02T14:00:00Z");
         assert_eq!(format_time(time, &new_york), "2027-01-02T09:00:00-05:00");
+        assert_eq!(parse_last_time("2027-01-02", &new_york).map(format_utc).unwrap(), "2027-01-03T04:59:59.999Z");
         assert!(matches!(parse_time("2027-03-14 02:30", &new_york), Err(TimeError::Ambiguous(_))));
         assert!(matches!(parse_time("2200-01-01", &new_york), Err(TimeError::OutOfRange(_))));
     }

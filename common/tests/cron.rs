@@ -115,3 +115,24 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn bounds_and_exclusions_remove_due_times() {
+    let at = |text| time::parse_time(text, &TimeZone::UTC).unwrap();
+    let times = |timing: Timing, exclude: &[&str], count| {
+        let timing = Timing { exclude: exclude.iter().map(ToString::to_string).collect(), ..timing };
+        next(&Schedule::new(&timing).unwrap(), "2027-01-01T12:00:00Z", count)
+    };
+    let daily = Timing { cron: "0 1 * * *".into(), timezone: "Asia/Tokyo".into(), ..Timing::default() };
+    // 16:00 UTC is 01:00 on the next day in Tokyo. The 2nd and 3rd are a weekend.
+    let holidays = ["* * * * SAT,SUN", "2027-01-04", "2027-01-06..2027-01-07"];
+    assert_eq!(times(daily, &holidays, 2), "2027-01-04T16:00:00Z 2027-01-07T16:00:00Z");
+
+    let (start, end) = (at("2027-02-01T00:10Z"), at("2027-02-01T02:10Z"));
+    let hourly = Timing { every: time::HOUR, start, end, ..Timing::default() };
+    assert_eq!(times(hourly, &["10 1 * * *"], 5), "2027-02-01T00:10:00Z 2027-02-01T02:10:00Z");
+
+    let rapid = Timing { every: 100, ..Timing::default() };
+    assert_eq!(times(rapid.clone(), &["* * * JAN-NOV *"], 1), "2027-12-01T00:00:00Z");
+    assert_eq!(times(rapid, &["* * * * *"], 1), "");
+}

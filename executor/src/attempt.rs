@@ -1,11 +1,18 @@
 //! What a handler gets, and how its ending becomes a result.
 
-use std::{any::Any, collections::VecDeque, fmt::Display, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    any::Any,
+    collections::{BTreeMap, VecDeque},
+    fmt::Display,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use quoron_common::{OUTPUT_TAIL_BYTES, time};
+use quoron_common::{DEFAULT_KILL_GRACE, OUTPUT_TAIL_BYTES, time};
 use quoron_proto::api::{self, attempt::Outcome};
 use tokio_util::sync::CancellationToken;
 
@@ -13,8 +20,6 @@ use tokio_util::sync::CancellationToken;
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 pub(crate) type Handler = Arc<dyn Fn(Attempt) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
-
-const KILL_GRACE: Duration = Duration::from_secs(10);
 
 /// One try of one shard of one instance. Clones are cheap, and are the same attempt.
 #[derive(Clone)]
@@ -24,11 +29,17 @@ struct Shared {
     assignment: api::Assignment,
     stop: CancellationToken,
     tail: Mutex<VecDeque<u8>>,
+    outputs: Mutex<BTreeMap<String, String>>,
 }
 
 impl Attempt {
     pub(crate) fn new(assignment: api::Assignment) -> Self {
-        Self(Arc::new(Shared { assignment, stop: CancellationToken::new(), tail: Mutex::default() }))
+        Self(Arc::new(Shared {
+            assignment,
+            stop: CancellationToken::new(),
+            tail: Mutex::default(),
+            outputs: Mutex::default(),
+        }))
     }
 
     /// Everything that the cluster sent.
@@ -51,6 +62,16 @@ impl Attempt {
 
     pub fn param(&self, name: &str) -> Option<&str> {
         self.0.assignment.params.get(name).map(String::as_str)
+    }
+
+    /// The trigger's key. Empty if it had none.
+    pub fn key(&self) -> &str {
+        &self.0.assignment.key
+    }
+
+    /// Sets an output. If the attempt succeeds, it becomes a parameter of the jobs that run after this one.
+    pub fn output(&self, name: impl Into<String>, value: impl Display) {
+        self.0.outputs.lock().insert(name.into(), value.to_string());
     }
 
     /// The same in every attempt of this shard. Give it to whatever must take effect only once.
@@ -93,7 +114,9 @@ impl Attempt {
         let work = async { handler.ok_or("this executor cannot run the job")?(self.clone()).await };
         let overdue = async {
             self.stopped().await;
-            tokio::time::sleep(KILL_GRACE).await;
+            let grace =
+                self.0.assignment.kill_grace.map_or(DEFAULT_KILL_GRACE, |grace| time::from_duration(Some(grace)));
+            tokio::time::sleep(Duration::from_millis(grace.max(0) as u64)).await;
         };
         let (outcome, message) = tokio::select! {
             biased;
@@ -107,8 +130,13 @@ impl Attempt {
             () = overdue => (Outcome::Stopped, "killed after the grace period".to_owned()),
         };
         let output_tail = std::mem::take(&mut *self.0.tail.lock()).into();
-        let mut result =
-            api::AttemptResult { token: self.fencing_token(), outcome: outcome.into(), message, output_tail };
+        let mut result = api::AttemptResult {
+            token: self.fencing_token(),
+            outcome: outcome.into(),
+            message,
+            output_tail,
+            outputs: std::mem::take(&mut self.0.outputs.lock()),
+        };
         quoron_common::trim_result(&mut result);
         result
     }

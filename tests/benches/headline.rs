@@ -15,11 +15,7 @@ const TRIALS: usize = 20;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let mut cases: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    if cases.is_empty() {
-        cases = ["1000x20", "10000x20", "100000x60", "kill", "freeze"].map(String::from).into();
-    }
-    for case in cases {
+    for case in quoron_tests::cases(&["1000x20", "10000x20", "50000x60", "100000x60", "kill", "freeze"]) {
         match (&*case, case.split_once('x')) {
             ("kill", _) => failover(Signal::KILL, "kill").await,
             ("freeze", _) => failover(Signal::STOP, "freeze").await,

@@ -77,11 +77,11 @@ async fn jobs_instances_executors_and_nodes_can_be_seen_and_controlled() {
     assert_eq!(cluster.cli(&format!("instance show {id} -o json")).await.json()["state"], "CANCELLED");
     cluster.cli(&format!("instance cancel {id}")).await.fails_with("has already ended as CANCELLED");
 
-    until("a pause shows as missed", async || cluster.cli("missed").await.ok().contains("the job was paused")).await;
+    until("a pause shows as missed", async || cluster.cli("missed").await.ok().contains("was paused")).await;
     cluster.cli("job resume tick").await.ok();
     until("it runs", async || cluster.cli("job show tick").await.ok().contains("SUCCEEDED")).await;
     cluster.cli("job pause tick").await.ok();
-    assert!(cluster.cli("job list").await.ok().contains("it is paused"));
+    assert!(cluster.cli("job list").await.ok().contains("the job is paused"));
     cluster.cli("job delete tick").await.ok();
     cluster.cli("job show tick").await.fails_with("there is no job \"tick\"");
 
@@ -139,4 +139,74 @@ async fn dev_runs_the_example_is_found_unaided_and_survives_its_leader() {
     dev.signal(Signal::INT);
     assert!(dev.exit().await.success());
     quoron(&["job", "list"]).await.fails_with("quoron dev");
+}
+
+const FLEET: &str = r#"
+kind: Group
+name: batch
+max_running: 2
+---
+name: extract
+cron: "0 6 * * MON-FRI"
+timezone: Europe/Berlin
+exclude: [2027-12-24..2027-12-26]
+jitter: 5m
+end: 2030-12-31
+command: [./extract, "--mode=full: all"]
+env: {MODE: "yes"}
+retry: {attempts: 3, backoff: 90s}
+group: batch
+paused: true
+---
+{name: report, after: extract, on: always, handler: report, overlap: coalesce, rate: 0.5}
+"#;
+
+#[tokio::test]
+async fn an_export_applies_back_unchanged() {
+    let cluster = Cluster::start(1).await;
+    cluster.apply(FLEET).await;
+    let exported = cluster.cli("job export").await.ok();
+    assert_eq!(cluster.apply(&exported).await.matches("unchanged").count(), 3);
+    cluster.cli_with_input("apply -f - -n copy", &exported.replace("namespace: default\n", "")).await.ok();
+    assert_eq!(cluster.cli("job export -n copy").await.ok(), exported.replace("namespace: default", "namespace: copy"));
+}
+
+#[tokio::test]
+async fn a_dry_run_shows_the_diff_and_a_prune_can_be_undone() {
+    let cluster = Cluster::start(1).await;
+    cluster.apply(FLEET).await;
+    let before = cluster.cli("job export").await.ok();
+    let smaller = "{name: report, every: 1h, handler: report}";
+    let diff = cluster.cli_with_input("apply -f - --dry-run --prune", smaller).await.ok();
+    for line in
+        ["+ every: 1h\n", "- after: [extract]\n", "- name: extract\n", "max_running: 2 to none", "nothing was applied"]
+    {
+        assert!(diff.contains(line), "{line} is not in {diff}");
+    }
+    assert_eq!(cluster.cli("job export").await.ok(), before);
+
+    cluster.cli("job delete extract").await.fails_with("\"report\" runs after \"extract\"");
+    assert!(cluster.cli_with_input("apply -f - --prune", smaller).await.ok().contains("deleted"));
+    assert!(!cluster.cli("job list").await.ok().contains("extract"));
+    assert!(cluster.cli("job list --deleted").await.ok().contains("it is deleted"));
+    cluster.cli("job restore extract").await.ok();
+    assert!(before.contains(&cluster.cli("job export extract").await.ok()));
+}
+
+#[tokio::test]
+async fn a_file_too_large_for_one_call_is_still_applied_whole_or_not_at_all() {
+    let cluster = Cluster::start(1).await;
+    let children: String =
+        (0..1500).map(|number| format!("--- {{name: child-{number}, after: [root], handler: h}}\n")).collect();
+    let file = format!("{children}--- {{name: root, every: 1d, handler: h}}\n");
+    let count = async || cluster.cli("job list -o json").await.json()["jobs"].as_array().unwrap().len();
+    cluster
+        .cli_with_input("apply -f -", &format!("{file}--- {{name: z, after: [child-1, nobody], handler: h}}"))
+        .await
+        .fails_with("no such job");
+    assert_eq!(count().await, 0);
+    cluster.apply(&file).await;
+    assert_eq!(count().await, 1501);
+    cluster.cli_with_input("apply -f - --prune", "{name: last, handler: h}").await.ok();
+    assert_eq!(count().await, 1);
 }

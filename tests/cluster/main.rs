@@ -6,4 +6,6 @@ mod api;
 mod cli;
 mod executors;
 mod failover;
+mod idempotency;
+mod rules;
 mod storage;

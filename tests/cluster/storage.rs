@@ -1,7 +1,8 @@
 //! Snapshots, log purge, the history, and the data directory.
 
-use quoron_proto::api::node::Role;
+use quoron_proto::api::{self, node::Role};
 use quoron_tests::{Cluster, Output, Recorder, eventually, until};
+use tokio_stream::StreamExt;
 
 const SMALL_LOG: [&str; 4] = ["--snapshot-after-bytes", "4000", "--kept-entries", "5"];
 
@@ -60,4 +61,25 @@ async fn a_node_refuses_settings_that_are_unsafe_or_cannot_work() {
         .await
         .fails_with("--peers does not name this node");
     server(&["--listen", &address.replace("127.0.0.1", "0.0.0.0")], "NOTHING").await.fails_with("--plaintext");
+}
+
+#[tokio::test]
+async fn history_past_its_age_is_pruned() {
+    let cluster = Cluster::start_with(1, &["--history-age", "3s"]).await;
+    let _recorder = Recorder::start(cluster.executor()).await;
+    cluster.apply("{name: manual, handler: record}").await;
+    let mut watch =
+        cluster.node(0).instances().watch_instances(api::WatchInstancesRequest::default()).await.unwrap().into_inner();
+    let resume_token = watch.message().await.unwrap().unwrap().resume_token;
+    let old = cluster.ended(&cluster.trigger("manual").await).await.id;
+    until("it is pruned", async || cluster.instances("manual").await.is_empty()).await;
+    cluster.cli(&format!("instance show {old}")).await.fails_with("there is no instance");
+
+    let resumed = cluster
+        .node(0)
+        .instances()
+        .watch_instances(api::WatchInstancesRequest { resume_token, ..Default::default() })
+        .await;
+    let statuses: Vec<_> = resumed.unwrap().into_inner().filter_map(Result::err).collect().await;
+    assert_eq!(statuses[0].code(), tonic::Code::OutOfRange);
 }

@@ -33,3 +33,9 @@ pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>
 pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
     eventually(what, async || check().await.then_some(())).await;
 }
+
+/// The cases that a benchmark's command line names, or else all of them.
+pub fn cases(all: &[&str]) -> Vec<String> {
+    let named: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    if named.is_empty() { all.iter().map(ToString::to_string).collect() } else { named }
+}

@@ -130,8 +130,17 @@ impl Process {
 
     /// Resident memory. Linux only.
     pub fn megabytes(&self) -> f64 {
-        let pages = fs::read_to_string(format!("/proc/{}/statm", self.pid)).unwrap();
-        pages.split(' ').nth(1).unwrap().parse::<f64>().unwrap() * rustix::param::page_size() as f64 / 1e6
+        self.memory("VmRSS:")
+    }
+
+    pub fn peak_megabytes(&self) -> f64 {
+        self.memory("VmHWM:")
+    }
+
+    fn memory(&self, label: &str) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
+        status.split_whitespace().skip_while(|word| *word != label).nth(1).unwrap().parse::<f64>().unwrap() * 1024.0
+            / 1e6
     }
 }
 

@@ -1,6 +1,7 @@
 //! A cron line in one of three dialects, searched in zone-free time.
 
 use chrono::{Datelike, TimeZone, Timelike, Utc};
+use cron::TimeUnitSpec;
 use jiff::civil::{self, DateTime};
 use quoron_proto::api::job::Dialect;
 
@@ -8,6 +9,7 @@ use super::{
     days::{Days, MonthDay, WeekDay},
     field::{self, Values},
 };
+use crate::time::{DAY, HOUR, MINUTE, Millis, SECOND};
 
 const MAX_LINE_BYTES: usize = 1024;
 
@@ -26,6 +28,7 @@ pub struct CronLine {
     /// Every field but the two for days.
     calendar: cron::Schedule,
     days: Days,
+    has_seconds: bool,
     /// The line names times of day, so it follows the wall clock through a clock change.
     pub(super) fixed_time: bool,
 }
@@ -56,9 +59,22 @@ impl CronLine {
             (Dialect::Unspecified, 7) => Reading::new(&fields, Dialect::Quartz).map_err(CronError::Invalid)?,
             (dialect, _) => Reading::new(&fields, dialect).map_err(CronError::Invalid)?,
         };
-        let line = reading.into_line()?;
+        let line = reading.into_line(fields.len() > 5)?;
         line.next_after(civil::datetime(1970, 1, 1, 0, 0, 0, 0)).ok_or(CronError::Never)?;
         Ok(line)
+    }
+
+    /// If the line names this local time, the length of the second, minute, hour or day that it wholly names.
+    /// A line of five fields names whole minutes.
+    pub(super) fn names(&self, time: DateTime) -> Option<Millis> {
+        let start = if self.has_seconds { time } else { time.with().second(0).build().ok()? };
+        if !self.calendar.includes(to_chrono(start)?) || !self.days.matches(time.date()) {
+            return None;
+        }
+        let calendar = &self.calendar;
+        let whole =
+            [!self.has_seconds || calendar.seconds().is_all(), calendar.minutes().is_all(), calendar.hours().is_all()];
+        Some([SECOND, MINUTE, HOUR, DAY][whole.into_iter().take_while(|is_whole| *is_whole).count()])
     }
 
     /// The first matching local time that is later than `after`.
@@ -117,7 +133,7 @@ impl Reading {
         })
     }
 
-    fn into_line(self) -> Result<CronLine, CronError> {
+    fn into_line(self, has_seconds: bool) -> Result<CronLine, CronError> {
         let list = |values: &Values, field: &field::Field| {
             if values.len() as u32 > field.max - field.min {
                 return "*".to_owned();
@@ -133,7 +149,7 @@ impl Reading {
             self.years.map_or_else(|| "*".to_owned(), |years| list(&years, &field::YEAR)),
         );
         let calendar = text.parse().map_err(|error: cron::error::Error| CronError::Invalid(error.to_string()))?;
-        Ok(CronLine { calendar, days: self.days, fixed_time: self.fixed_time })
+        Ok(CronLine { calendar, days: self.days, has_seconds, fixed_time: self.fixed_time })
     }
 }
 

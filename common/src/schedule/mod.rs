@@ -1,6 +1,7 @@
 //! When a job is due.
 
 mod days;
+mod exclusion;
 mod field;
 mod line;
 mod zoned;
@@ -9,13 +10,20 @@ use jiff::tz::TimeZone;
 pub use line::{CronError, CronLine};
 use quoron_proto::store::Timing;
 
+use self::exclusion::Exclusion;
 use crate::time::{self, END_OF_TIME, Millis, TimeError};
+
+/// A search gives up after this many exclusions in a row. Whole days count as one, and there are fewer days than this.
+const MAX_EXCLUDED: usize = 50_000;
 
 /// A parsed [`Timing`].
 #[derive(Debug)]
 pub struct Schedule {
     rule: Rule,
     zone: TimeZone,
+    start: Millis,
+    end: Millis,
+    exclusions: Vec<Exclusion>,
 }
 
 #[derive(Debug)]
@@ -32,6 +40,8 @@ pub enum ScheduleError {
     Cron(#[from] CronError),
     #[error(transparent)]
     Zone(#[from] TimeError),
+    #[error("{0}")]
+    Exclude(String),
 }
 
 impl ScheduleError {
@@ -40,6 +50,7 @@ impl ScheduleError {
         match self {
             Self::Cron(_) => "cron",
             Self::Zone(_) => "timezone",
+            Self::Exclude(_) => "exclude",
         }
     }
 }
@@ -64,22 +75,37 @@ impl Schedule {
         } else {
             Rule::Never
         };
-        Ok(Self { rule, zone: time::zone(&timing.timezone)? })
+        let exclusions = timing.exclude.iter().map(|text| Exclusion::parse(text, timing.dialect()));
+        Ok(Self {
+            rule,
+            zone: time::zone(&timing.timezone)?,
+            start: timing.start,
+            end: if timing.end == 0 { END_OF_TIME - 1 } else { timing.end },
+            exclusions: exclusions.collect::<Result<_, _>>().map_err(ScheduleError::Exclude)?,
+        })
     }
 
     pub fn zone(&self) -> &TimeZone {
         &self.zone
     }
 
-    /// The first due time that is later than `after`.
+    /// The first due time that is later than `after`. A `delay` has none: its times depend on its runs.
     pub fn next_after(&self, after: Millis) -> Option<Millis> {
-        let next = match &self.rule {
-            Rule::Never => None,
-            Rule::Cron(line) => zoned::next_after(line, &self.zone, after),
-            Rule::Every(period) => Some((after.div_euclid(*period) + 1) * period),
-            Rule::At(at) => Some(*at).filter(|at| *at > after),
-        };
-        next.filter(|next| *next < END_OF_TIME)
+        let mut after = after.max(self.start - 1);
+        for _ in 0..MAX_EXCLUDED {
+            let next = match &self.rule {
+                Rule::Never => None,
+                Rule::Cron(line) => zoned::next_after(line, &self.zone, after),
+                Rule::Every(period) => Some(self.start + ((after - self.start).div_euclid(*period) + 1) * period),
+                Rule::At(at) => Some(*at).filter(|at| *at > after),
+            };
+            let next = next.filter(|next| *next <= self.end)?;
+            match self.exclusions.iter().filter_map(|exclusion| exclusion.covers_through(next, &self.zone)).max() {
+                Some(through) => after = through,
+                None => return Some(next),
+            }
+        }
+        None
     }
 
     pub fn times_after(&self, after: Millis) -> impl Iterator<Item = Millis> {
@@ -89,8 +115,8 @@ impl Schedule {
     /// Counts from the due time `first` up to and including `until`. A count that needs a search stops early, after
     /// `max_steps`, so that the caller can spread a long one out.
     pub fn count_from(&self, first: Millis, until: Millis, max_steps: u64) -> Run {
-        if let Rule::Every(period) = self.rule {
-            let further = (until - first).max(0) / period;
+        if let (Rule::Every(period), []) = (&self.rule, &*self.exclusions) {
+            let further = (until.min(self.end) - first).max(0) / period;
             let last = first + further * period;
             return Run { last, count: further as u64 + 1, following: self.next_after(last) };
         }
@@ -110,6 +136,8 @@ pub fn describe(timing: &Timing) -> String {
         timing.cron.clone()
     } else if timing.every > 0 {
         format!("every {}", time::format_duration(timing.every))
+    } else if timing.delay > 0 {
+        format!("{} after each run", time::format_duration(timing.delay))
     } else if timing.at > 0 {
         format!("at {}", time::format_utc(timing.at))
     } else {

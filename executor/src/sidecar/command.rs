@@ -1,6 +1,7 @@
 //! Runs a `command` job as a child process.
 
 use std::{
+    io::Read,
     os::unix::process::ExitStatusExt,
     process::{ExitStatus, Stdio},
 };
@@ -26,6 +27,8 @@ pub async fn run(attempt: Attempt) -> Result<(), Failure> {
     // One pipe for both streams keeps their lines in order.
     let (reader, writer) = std::io::pipe()?;
     let mut command = command_for(assignment)?;
+    let report = tempfile::NamedTempFile::new()?;
+    command.env("QUORON_REPORT", report.path());
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
     let mut child = command.spawn().map_err(|error| explain(assignment, &error))?;
     drop(command);
@@ -36,7 +39,7 @@ pub async fn run(attempt: Attempt) -> Result<(), Failure> {
     let status = loop {
         tokio::select! {
             status = child.wait() => break status?,
-            length = output.read(&mut buffer), if is_open => match length? {
+            length = AsyncReadExt::read(&mut output, &mut buffer), if is_open => match length? {
                 0 => is_open = false,
                 length => attempt.write(&buffer[..length]),
             },
@@ -54,7 +57,15 @@ pub async fn run(attempt: Attempt) -> Result<(), Failure> {
             _ => break,
         }
     }
-    judge(status)
+    judge(status)?;
+    let lines = std::io::read_to_string(report.reopen()?.take(1 << 20))?;
+    for line in lines.lines().filter(|line| !line.trim().is_empty()) {
+        let output = line.strip_prefix("output ").and_then(|output| output.split_once('='));
+        let (name, value) =
+            output.ok_or_else(|| format!("$QUORON_REPORT has the line {line:?}; write `output NAME=VALUE`"))?;
+        attempt.output(name.trim(), value);
+    }
+    Ok(())
 }
 
 fn command_for(assignment: &api::Assignment) -> Result<Command, Failure> {
@@ -82,6 +93,7 @@ fn command_for(assignment: &api::Assignment) -> Result<Command, Failure> {
         .env("QUORON_ATTEMPT", assignment.attempt.to_string())
         .env("QUORON_SHARD_INDEX", assignment.shard_index.to_string())
         .env("QUORON_SHARD_TOTAL", assignment.shard_total.to_string())
+        .env("QUORON_KEY", &assignment.key)
         .env("QUORON_IDEMPOTENCY_KEY", &assignment.idempotency_key)
         .env("QUORON_FENCING_TOKEN", assignment.token.to_string())
         .envs(assignment.params.iter().map(|(name, value)| (param_variable(name), value)));

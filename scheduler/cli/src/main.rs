@@ -8,7 +8,7 @@ mod session;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{apply, bench, cluster, dev, executor, instance, job, missed, next, run, server};
+use commands::{apply, bench, cluster, dev, executor, instance, job, missed, namespace, next, run, server};
 use session::Options;
 
 #[global_allocator]
@@ -32,20 +32,27 @@ enum Command {
     Server(server::Args),
     /// Create or update the jobs in job files
     Apply(apply::Args),
-    /// Look at jobs, and pause, resume or delete them
+    /// Look at jobs, and pause, resume, delete, restore or export them
     #[command(subcommand)]
     Job(job::Command),
-    /// Run a job now
+    /// Run a job now, or later
     Run(run::Args),
-    /// Look at the runs of jobs, and cancel them
+    /// Look at the runs of jobs, and cancel or retry them
     #[command(subcommand)]
     Instance(instance::Command),
     /// List the due times that did not run, and why
     Missed(missed::Args),
+    /// Run a job's missed due times and expired instances. Each is replayed once
+    Replay(missed::ReplayArgs),
+    /// Run a job for times in the past, behind all on-time work
+    Backfill(missed::BackfillArgs),
+    /// Pause a namespace, or look at and set its quotas
+    #[command(subcommand)]
+    Namespace(namespace::Command),
     /// Look at executors
     #[command(subcommand)]
     Executor(executor::Command),
-    /// Look at the nodes, and move leadership
+    /// Look at the nodes, move leadership, or pause everything
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Print when a cron line fires. It needs no server
@@ -84,6 +91,9 @@ fn execute(command: Command, options: &Options) -> anyhow::Result<()> {
             Command::Run(args) => run::run(args, &options.connect()?).await,
             Command::Instance(command) => instance::run(command, &options.connect()?).await,
             Command::Missed(args) => missed::run(args, &options.connect()?).await,
+            Command::Replay(args) => missed::replay(args, &options.connect()?).await,
+            Command::Backfill(args) => missed::backfill(args, &options.connect()?).await,
+            Command::Namespace(command) => namespace::run(command, &options.connect()?).await,
             Command::Executor(command) => executor::run(command, &options.connect()?).await,
             Command::Cluster(command) => cluster::run(command, &options.connect()?).await,
             Command::Next(args) => next::run(&args, options.output),

@@ -4,11 +4,14 @@ use std::{collections::HashSet, hash::Hash, sync::Arc};
 
 use bytes::Bytes;
 use prost::Message;
-use quoron_common::{or_default, time::Millis};
+use quoron_common::{
+    or_default,
+    time::{self, Millis},
+};
 use quoron_proto::{api, store};
 use sha2::{Digest, Sha256};
 
-use crate::{limits, spec};
+use crate::{policy::Policy, spec};
 
 pub struct Definition {
     pub(crate) record: store::Definition,
@@ -19,38 +22,8 @@ pub struct Definition {
     /// An encoded [`store::Timing`].
     pub(crate) timing: Bytes,
     pub(crate) policy: Arc<Policy>,
-}
-
-/// The rules of a job. Many jobs have the same, and share one.
-#[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Policy {
-    pub namespace: String,
-    pub namespace_key: u64,
-    pub group_name: String,
-    pub group: GroupId,
-    pub needs: Needs,
-    pub pool: PoolId,
-    pub max_wait: Millis,
-}
-
-/// What an executor must offer.
-#[derive(PartialEq, Eq, Hash)]
-pub(crate) enum Needs {
-    Commands,
-    Handler(String),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct GroupId([u64; 2]);
-
-/// Stands for a group's jobs that the same executors can run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct PoolId([u64; 2]);
-
-impl GroupId {
-    pub fn new(namespace: &str, group: &str) -> Self {
-        Self(digest([or_default(namespace), or_default(group)]))
-    }
+    /// How long after its due time a scheduled instance starts.
+    pub(crate) jitter: Millis,
 }
 
 /// What the history files a job's instances under. With an empty `job`, a whole namespace's.
@@ -92,21 +65,6 @@ impl Definition {
     }
 }
 
-impl Policy {
-    fn new(job: &api::Job) -> Self {
-        let namespace = or_default(&job.namespace);
-        Self {
-            namespace: namespace.to_owned(),
-            namespace_key: history_key(namespace, ""),
-            group_name: or_default(&job.group).to_owned(),
-            group: GroupId::new(namespace, &job.group),
-            needs: if job.handler.is_empty() { Needs::Commands } else { Needs::Handler(job.handler.clone()) },
-            pool: PoolId(digest([&*job.handler])),
-            max_wait: limits::DEFAULT_MAX_WAIT,
-        }
-    }
-}
-
 /// Makes definitions that share their equal parts.
 #[derive(Default)]
 pub(crate) struct Definitions {
@@ -119,10 +77,12 @@ impl Definitions {
     pub fn build(&mut self, mut record: store::Definition, job: &api::Job) -> Arc<Definition> {
         // A slice would keep the whole log entry alive.
         record.spec = Bytes::copy_from_slice(&record.spec);
+        let history_key = history_key(or_default(&job.namespace), &job.name);
         Arc::new(Definition {
             record,
             path: path_of(&job.namespace, &job.name).into(),
-            history_key: history_key(or_default(&job.namespace), &job.name),
+            history_key,
+            jitter: history_key.checked_rem(time::from_duration(job.jitter) as u64).unwrap_or(0) as Millis,
             timing: self.timing(&spec::timing_of(job).encode_to_vec()),
             policy: self.policies.intern(Arc::new(Policy::new(job)), |policy| Arc::strong_count(policy) > 1),
         })

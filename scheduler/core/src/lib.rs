@@ -8,11 +8,17 @@
 
 mod apply;
 mod definition;
+mod dependencies;
+mod edits;
 mod index;
 mod instance_id;
 pub mod limits;
 mod model;
+mod namespaces;
+pub mod orders;
+pub mod params;
 mod planner;
+mod policy;
 mod rejection;
 mod snapshot;
 pub mod spec;
@@ -20,7 +26,7 @@ mod state;
 mod table;
 pub mod view;
 
-pub use apply::{Archived, Effects, Outcome};
+pub use apply::{Archived, Effects, Outcome, triggers::scheduled_time};
 pub use definition::{Definition, history_key};
 pub use instance_id::InstanceId;
 pub use planner::Planner;

@@ -1,6 +1,7 @@
 //! Every bound that the rules enforce. docs/limits.md lists them for users.
 
-use quoron_common::time::{HOUR, Millis};
+use quoron_common::time::{DAY, HOUR, Millis, SECOND};
+use quoron_proto::api::Quota;
 
 pub const NAME_BYTES: usize = 128;
 pub const JOB_BYTES: usize = 256 << 10;
@@ -8,6 +9,7 @@ pub const JOB_BYTES: usize = 256 << 10;
 pub const PARAMS_BYTES: usize = 64 << 10;
 pub const JOBS_IN_ONE_APPLY: usize = 1000;
 pub const MIN_PERIOD: Millis = 100;
+pub const DURATION: Millis = 3650 * DAY;
 pub const DEFAULT_MAX_WAIT: Millis = 24 * HOUR;
 /// How often a shard runs again because its executor was lost.
 pub const RETRIES_AFTER_LOSS: usize = 3;
@@ -18,9 +20,34 @@ pub const SPANS_IN_MEMORY: usize = 1000;
 /// Stretches of backlog, and pauses that cover them, in one job.
 pub const BACKLOG_PARTS: usize = 1000;
 
+pub const KEY_BYTES: usize = 256;
+pub const TRIGGERS_IN_ONE_CALL: usize = 10_000;
+pub const EXCLUSIONS: usize = 1000;
+pub const ATTEMPTS: u32 = 100;
+pub const PRIORITY: i32 = 1000;
+pub const PARENTS: usize = 32;
+/// The longest chain of jobs that run after one another.
+pub const DEPENDENCY_DEPTH: usize = 100;
+/// Of one replay or backfill. A job holds twice as many.
+pub const RUNS_IN_AN_ORDER: usize = 100_000;
+pub const ORDERS: usize = 100;
+pub const BACKFILL_PARALLEL: u32 = 1000;
+pub const EXPIRED_TO_REPLAY: usize = 10_000;
+/// A job with several parents remembers what they did for this many times that it has run for, or been skipped for.
+pub const FIRED_JOINS: usize = 400;
+pub const SKIPPED_JOINS: usize = 5000;
+pub const NAMESPACE_PAUSES: usize = 100;
+pub const DEFAULT_QUOTA: Quota = Quota { instances: 100_000, delayed: 2_000_000, bytes: 512 << 20, jobs: 2_000_000 };
+/// A due time is missed once it is this late for want of a leader or an executor.
+pub const MISSED_AFTER: Millis = 5 * SECOND;
+/// How long deleted jobs, missed spans and parents' results stay in the state.
+pub const MEMORY: Millis = 30 * DAY;
+
 /// The most work of each kind in one entry, so that no apply holds up the node. The rest goes in the next.
 pub const FIRES_IN_A_BATCH: usize = 2048;
 pub const DRAWS_IN_A_BATCH: usize = 1024;
 pub const STEPS_IN_A_BATCH: usize = 8192;
 /// Calendar searches to count missed due times.
 pub const SEARCHES_IN_A_BATCH: u64 = 20_000;
+/// Instances that one job makes, cancels or lets go in one turn.
+pub const STEPS_IN_A_TURN: usize = 1024;

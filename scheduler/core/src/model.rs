@@ -12,7 +12,10 @@ use quoron_proto::{
     store,
 };
 
-use crate::definition::{Definition, GroupId, Needs};
+use crate::{
+    definition::Definition,
+    policy::{GroupId, Needs},
+};
 
 /// A stored record and the definition that it names.
 #[derive(Clone)]
@@ -40,18 +43,50 @@ impl<R> DerefMut for Defined<R> {
 
 impl Job {
     pub(crate) fn is_paused(&self) -> bool {
-        self.pauses.last().is_some_and(|pause| pause.until == 0)
+        crate::namespaces::is_paused(&self.pauses)
     }
 
     pub(crate) fn is_deleted(&self) -> bool {
         self.deleted != 0
     }
+
+    pub(crate) fn extras_mut(&mut self) -> &mut store::JobExtras {
+        self.record.extras.get_or_insert_default()
+    }
+
+    pub(crate) fn orders(&self) -> &[store::Order] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.orders)
+    }
+
+    /// Instances up to this serial belong to a deleted job, and are being cancelled.
+    pub(crate) fn cancel_through(&self) -> u64 {
+        self.extras.as_ref().map_or(0, |extras| extras.cancel_through)
+    }
 }
 
 impl Instance {
-    /// Whether it counts against the job's `unstarted`, which paces the backlog.
-    pub(crate) fn holds_up_backlog(&self) -> bool {
-        self.started == 0 && self.kind() == api::instance::Kind::Scheduled
+    pub(crate) fn is_scheduled(&self) -> bool {
+        self.kind() == api::instance::Kind::Scheduled
+    }
+
+    /// Whether it came from a replay or a backfill.
+    pub(crate) fn is_ordered(&self) -> bool {
+        matches!(self.kind(), api::instance::Kind::Replay | api::instance::Kind::Backfill)
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.cause() != store::instance::Cause::Unspecified
+    }
+
+    /// Goes to the back of its group's queue.
+    pub(crate) fn enqueue(&mut self, counters: &mut store::Counters) {
+        self.set_stage(store::instance::Stage::Queued);
+        self.turn = crate::state::next(&mut counters.turn);
+    }
+
+    /// The shard that starts next, as a position in `shards`.
+    pub(crate) fn next_shard(&self) -> usize {
+        self.again.last().map_or(self.shards.len(), |position| *position as usize)
     }
 
     pub(crate) fn has_waiting_shard(&self) -> bool {
@@ -60,7 +95,7 @@ impl Instance {
 
     /// The last attempt of each shard, with its place.
     pub(crate) fn latest_attempts(&self) -> impl Iterator<Item = (Place, &store::Attempt)> {
-        let shards = self.shards.iter().enumerate();
+        let shards = (0..).zip(&self.shards);
         shards.filter_map(|(shard, record)| Some((Place { serial: self.serial, shard }, record.attempts.last()?)))
     }
 }
@@ -70,10 +105,10 @@ pub fn is_running(attempt: &store::Attempt) -> bool {
 }
 
 /// A shard of a live instance, by its position in `shards`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     pub serial: u64,
-    pub shard: usize,
+    pub shard: u32,
 }
 
 pub struct Executor {

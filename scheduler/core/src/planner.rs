@@ -15,7 +15,7 @@ use quoron_proto::{
     store::{self, command::Action},
 };
 
-use crate::{State, apply::backlog::missed_through, limits, model::Job, spec};
+use crate::{State, apply::ledger::Fate, limits, model::Job, spec};
 
 const MAX_CACHED_SCHEDULES: usize = 20_000;
 
@@ -46,7 +46,10 @@ impl Parsed {
             return run;
         }
         let single = Run { last: first, count: 1, following: None };
-        let run = self.schedule.as_ref().map_or(single, |schedule| schedule.count_from(first, until, *searches));
+        let run = self
+            .schedule
+            .as_ref()
+            .map_or(single, |schedule| schedule.count_from(first, until, limits::SEARCHES_IN_A_BATCH));
         *searches = searches.saturating_sub(run.count);
         self.last_count = Some((first, run));
         run
@@ -60,7 +63,7 @@ impl Planner {
         let mut actions = self.fires(state, now);
         let mut searches = limits::SEARCHES_IN_A_BATCH;
         for job in due(state, &state.index.draws, now).take(limits::DRAWS_IN_A_BATCH) {
-            actions.extend(self.draw(job, now, &mut searches).map(Action::Draw));
+            actions.extend(self.draw(state, job, now, &mut searches).map(Action::Draw));
             if searches == 0 {
                 break;
             }
@@ -90,17 +93,19 @@ impl Planner {
         actions
     }
 
-    fn draw(&mut self, job: &Job, now: Millis, searches: &mut u64) -> Option<store::Draw> {
+    fn draw(&mut self, state: &State, job: &Job, now: Millis, searches: &mut u64) -> Option<store::Draw> {
         let head = job.backlog.first()?;
         let parsed = self.parse(&head.timing);
-        let (next, miss) = match missed_through(job, head, now) {
-            None => (parsed.next_after(head.next), None),
-            Some((reason, through)) => {
-                let Run { last, count, following } = parsed.count(head.next, through, searches);
-                (following.unwrap_or(0), Some(store::Miss { last, count, reason: reason.into() }))
-            }
+        let (due, next) = (head.next, parsed.next_after(head.next));
+        let Fate::Missed { reason, through, but_latest } = state.fate(job, head, next, now) else {
+            return Some(store::Draw { job: job.uid, due, next, miss: None });
         };
-        Some(store::Draw { job: job.uid, due: head.next, next, miss })
+        let mut run = parsed.count(due, through, searches);
+        if but_latest && run.following.is_none_or(|following| following > through) {
+            run = parsed.count(due, run.last - 1, searches);
+        }
+        let miss = store::Miss { last: run.last, count: run.count, reason: reason.into() };
+        Some(store::Draw { job: job.uid, due, next: run.following.unwrap_or(0), miss: Some(miss) })
     }
 
     /// Fills in the due times that a request needs as of its own batch.

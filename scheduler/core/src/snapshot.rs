@@ -13,6 +13,7 @@ use quoron_proto::{
 
 use crate::{
     Definition, Effects, State,
+    index::Timer,
     model::{Defined, Executor, Instance, Job, is_running},
     table::Table,
 };
@@ -20,16 +21,21 @@ use crate::{
 /// A frozen view of the state. Taking one copies little, and reading it needs no lock.
 pub struct Snapshot {
     counters: store::Counters,
-    executors: Vec<store::Executor>,
+    /// Whatever there are few of.
+    settings: Vec<Item>,
+    joins: Table<store::Join>,
     jobs: Table<Job>,
     instances: Table<Instance>,
 }
 
 impl State {
     pub fn snapshot(&self) -> Snapshot {
+        let executors = self.executors.values().map(|executor| Item::Executor(executor.to_record()));
+        let namespaces = self.namespaces.values().cloned().map(Item::Namespace);
         Snapshot {
             counters: self.counters,
-            executors: self.executors.values().map(Executor::to_record).collect(),
+            settings: executors.chain(namespaces).chain(self.group_limits.values().cloned().map(Item::Group)).collect(),
+            joins: self.joins.clone(),
             jobs: self.jobs.clone(),
             instances: self.instances.clone(),
         }
@@ -57,8 +63,12 @@ impl Snapshot {
             let is_new = written.insert(definition.record.id);
             is_new.then(|| Item::Definition(definition.record.clone())).into_iter().chain([item])
         });
-        let executors = self.executors.iter().cloned().map(Item::Executor);
-        let items = [Item::Counters(self.counters)].into_iter().chain(executors).chain(defined);
+        let joins = self.joins.iter().cloned().map(Item::Join);
+        let items = [Item::Counters(self.counters)]
+            .into_iter()
+            .chain(self.settings.iter().cloned())
+            .chain(defined)
+            .chain(joins);
         items.map(|item| store::SnapshotItem { item: Some(item) })
     }
 }
@@ -79,6 +89,9 @@ impl Restorer {
         match item.item.ok_or(CorruptSnapshot("an item is of an unknown kind"))? {
             Item::Counters(counters) => self.state.counters = counters,
             Item::Executor(record) => self.state.insert_executor(Executor::new(record)),
+            Item::Join(join) => self.state.insert_join(join),
+            Item::Namespace(record) => drop(self.state.namespaces.insert(record.name.clone(), record)),
+            Item::Group(group) => self.state.limit_group(group),
             Item::Definition(record) => {
                 let job = api::Job::decode(&*record.spec).map_err(|_| CorruptSnapshot("a job cannot be read"))?;
                 self.definitions.insert(record.id, self.state.definitions.build(record, &job));
@@ -112,15 +125,15 @@ impl Restorer {
 
     fn index_attempts(&mut self, instance: &Instance) -> Result<(), CorruptSnapshot> {
         for (place, attempt) in instance.latest_attempts() {
+            let shard = &instance.shards[place.shard as usize];
+            self.state.index.move_timer(Timer::Shard(place), 0, shard.wake);
             if is_running(attempt) {
                 let held = self.state.edit_executor(attempt.executor, |executor| {
                     executor.attempts.insert(attempt.token, place);
                     executor.stopping.extend(attempt.stopping.then_some(attempt.token));
                 });
                 held.ok_or(CorruptSnapshot("an attempt's executor is missing"))?;
-            } else if attempt.outcome() == Outcome::Lost
-                && instance.shards[place.shard].state() == InstanceState::Waiting
-            {
+            } else if attempt.outcome() == Outcome::Lost && shard.state() == InstanceState::Waiting {
                 self.state.index.orphans.insert(attempt.token, place);
             }
         }

@@ -1,15 +1,16 @@
 //! The replicated state, and the only ways to change a record in it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use quoron_common::{or_default, time::Millis};
-use quoron_proto::store;
+use quoron_proto::{api, store};
 
 use crate::{
-    Effects, InstanceId, Rejection,
-    definition::{Definitions, Policy, path_of},
-    index::{Index, InstanceMarks, JobMarks, Vacancy},
-    model::{Executor, Instance, Job},
+    Definition, Effects, InstanceId, Rejection,
+    definition::{Definitions, path_of},
+    index::{Index, InstanceMarks, JobMarks, Load, Timer},
+    model::{Executor, Instance, Job, Place},
+    policy::{GroupId, Policy},
     table::Table,
 };
 
@@ -20,6 +21,10 @@ pub struct State {
     pub(crate) jobs: Table<Job>,
     pub(crate) instances: Table<Instance>,
     pub(crate) executors: BTreeMap<u64, Executor>,
+    pub(crate) joins: Table<store::Join>,
+    /// Only those with settings.
+    pub(crate) namespaces: BTreeMap<String, store::Namespace>,
+    pub(crate) group_limits: BTreeMap<GroupId, api::Group>,
     pub(crate) index: Index,
     pub(crate) definitions: Definitions,
     /// Of the batch that is being applied.
@@ -46,8 +51,9 @@ impl State {
     /// When the leader must next commit a batch, even if nobody calls.
     pub fn next_wake(&self) -> Option<Millis> {
         let unfinished = (!self.index.groups.dirty.is_empty()).then_some(self.now());
-        let timers = [&self.index.fires, &self.index.draws, &self.index.timers];
-        timers.into_iter().filter_map(|timers| Some(timers.first()?.0)).chain(unfinished).min()
+        let planned = [&self.index.fires, &self.index.draws].map(|timers| timers.first().map(|(time, _)| *time));
+        let rung = self.index.timers.first().map(|(time, _)| *time);
+        planned.into_iter().chain([rung, unfinished]).flatten().min()
     }
 
     pub(crate) fn job_named(&self, namespace: &str, name: &str) -> Option<&Job> {
@@ -65,9 +71,42 @@ impl State {
         let is_it = |instance: &&Instance| instance.job == job.uid && InstanceId::of(id.job, instance) == id;
         match id.serial {
             Some(serial) => self.instances.get(serial).filter(is_it),
-            None => (self.index.lanes.of_job(job.uid).filter(|key| key.scheduled == id.scheduled))
-                .find_map(|key| self.instances.get(key.serial).filter(is_it)),
+            None => self.live_instances(job.uid, id.scheduled..=id.scheduled).find(is_it),
         }
+    }
+
+    /// In order of scheduled time.
+    pub(crate) fn live_instances(
+        &self,
+        job: u64,
+        scheduled: RangeInclusive<Millis>,
+    ) -> impl DoubleEndedIterator<Item = &Instance> {
+        let (from, to) = scheduled.into_inner();
+        let keys = self.index.live.range((job, from, 0)..=(job, to.max(from), u64::MAX));
+        keys.filter_map(|(_, _, serial)| self.instances.get(*serial))
+    }
+
+    /// Whether a run of the job for this time is live, or on its way.
+    pub(crate) fn is_pending(&self, job: &Job, time: Millis) -> bool {
+        (1..=time).contains(&job.cursor)
+            || job.backlog.iter().any(|stretch| (stretch.next..=stretch.until).contains(&time))
+            || self.is_requested(job, time)
+    }
+
+    /// Whether a run of the job for this time is live, or part of a replay or a backfill.
+    pub(crate) fn is_requested(&self, job: &Job, time: Millis) -> bool {
+        job.orders().iter().any(|order| order.times.binary_search_by(|other| time.cmp(other)).is_ok())
+            || self.live_instances(job.uid, time..=time).next().is_some()
+    }
+
+    /// The jobs that run after this one.
+    pub(crate) fn children(&self, parent: &Definition) -> impl Iterator<Item = &Job> {
+        let keys = self.index.children.range((parent.history_key, 0)..=(parent.history_key, u64::MAX));
+        // The key is only a digest of the names.
+        keys.filter_map(|(_, uid)| self.jobs.get(*uid)).filter(move |child| {
+            child.definition.namespace() == parent.namespace()
+                && child.definition.policy.after.iter().any(|name| name == parent.name())
+        })
     }
 
     /// Whether a ready executor could run the job, busy or not.
@@ -79,21 +118,27 @@ impl State {
     }
 
     pub(crate) fn insert_job(&mut self, job: Job) {
-        self.index.job_paths.insert(job.definition.path.clone(), job.uid);
-        self.index.move_job(JobMarks::default(), JobMarks::of(&job));
+        self.index.add_job(&job);
         self.jobs.insert(job.uid, job);
+    }
+
+    pub(crate) fn remove_job(&mut self, uid: u64) {
+        if let Some(job) = self.jobs.remove(uid) {
+            self.index.remove_job(&job);
+        }
     }
 
     pub(crate) fn edit_job<R>(&mut self, uid: u64, change: impl FnOnce(&mut Job) -> R) -> Option<R> {
         let job = self.jobs.get_mut(uid)?;
         let before = JobMarks::of(job);
         let result = change(job);
-        self.index.move_job(before, JobMarks::of(job));
+        self.index.move_job(uid, before, JobMarks::of(job));
         Some(result)
     }
 
     pub(crate) fn insert_instance(&mut self, instance: Instance) {
         self.index.move_instance(&instance, InstanceMarks::default(), InstanceMarks::of(&instance));
+        self.effects.changed.push(instance.serial);
         self.instances.insert(instance.serial, instance);
     }
 
@@ -106,7 +151,25 @@ impl State {
         let before = InstanceMarks::of(instance);
         let result = change(instance, &mut self.counters);
         self.index.move_instance(instance, before, InstanceMarks::of(instance));
+        self.effects.changed.push(serial);
         Some(result)
+    }
+
+    /// A shard's timer is not among its instance's marks, because an instance may have very many shards.
+    pub(crate) fn set_shard_timer(&mut self, place: Place, time: Millis) {
+        if let Some(shard) = self.instances.get_mut(place.serial).and_then(|it| it.shards.get_mut(place.shard as usize))
+        {
+            self.index.move_timer(Timer::Shard(place), std::mem::replace(&mut shard.wake, time), time);
+        }
+    }
+
+    pub(crate) fn insert_join(&mut self, join: store::Join) {
+        self.index.mark_join(&join, true);
+        self.joins.insert(join.id, join);
+    }
+
+    pub(crate) fn remove_join(&mut self, id: u64) -> Option<store::Join> {
+        self.joins.remove(id).map(|join| *join).inspect(|join| self.index.mark_join(join, false))
     }
 
     pub(crate) fn remove_instance(&mut self, serial: u64) -> Option<Box<Instance>> {
@@ -123,9 +186,9 @@ impl State {
     /// For any change but that of its id or group. The executor's stream is woken to look at it.
     pub(crate) fn edit_executor<R>(&mut self, uid: u64, change: impl FnOnce(&mut Executor) -> R) -> Option<R> {
         let executor = self.executors.get_mut(&uid)?;
-        let before = Vacancy::of(executor);
+        let before = Load::of(executor);
         let result = change(executor);
-        self.index.groups.move_vacancy(executor.group, before, Vacancy::of(executor));
+        self.index.groups.move_load(executor.group, before, Load::of(executor));
         self.effects.woken.insert(uid);
         Some(result)
     }

@@ -61,6 +61,13 @@ impl<T: Clone> Table<T> {
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.pages.values().flat_map(|page| page.rows.iter().filter_map(Option::as_deref))
     }
+
+    pub fn iter_after(&self, id: u64) -> impl Iterator<Item = &T> {
+        let (first_page, first_row) = locate(id + 1);
+        self.pages.range(first_page..).flat_map(move |(number, page)| {
+            page.rows[if *number == first_page { first_row } else { 0 }..].iter().filter_map(Option::as_deref)
+        })
+    }
 }
 
 #[cfg(test)]
@@ -86,6 +93,7 @@ mod tests {
                 }
             }
             prop_assert!(table.iter().eq(map.values()));
+            prop_assert!(table.iter_after(40).eq(map.range(41..).map(|(_, row)| row)));
             prop_assert!(frozen.0.iter().eq(frozen.1.values()));
             prop_assert!(table.pages.values().all(|page| page.len > 0));
         }

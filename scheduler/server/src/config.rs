@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::ensure;
-use quoron_common::{client::Address, credentials::Secret};
+use quoron_common::{client::Address, credentials::Secret, time::Millis};
 
 #[derive(Debug)]
 pub struct Config {
@@ -22,6 +22,9 @@ pub struct Config {
     pub snapshot_after_bytes: u64,
     /// Entries kept behind a snapshot, so that a follower that lags a little needs no snapshot.
     pub kept_entries: u64,
+    /// Finished instances are kept this long, unless they come to more than `history_bytes`.
+    pub history_age: Millis,
+    pub history_bytes: u64,
 }
 
 impl Config {

@@ -28,6 +28,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Resu
     duties.spawn(raft::take_snapshots(Arc::clone(&node)));
     duties.spawn(raft::found_cluster(Arc::clone(&node)));
     duties.spawn(leader::lead_when_elected(Arc::clone(&node)));
+    duties.spawn(node.history.clone().keep_pruning());
     let failure = async {
         while let Some(duty) = duties.join_next().await {
             duty??;

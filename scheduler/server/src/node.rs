@@ -5,14 +5,14 @@ use std::sync::Arc;
 use anyhow::Context;
 use openraft::ReadPolicy;
 use quoron_core::State;
-use tokio::sync::{Notify, RwLock, RwLockReadGuard, watch};
+use tokio::sync::{Notify, RwLock, RwLockReadGuard, broadcast, watch};
 use tonic::Status;
 
 use crate::{
     Config,
     leader::{Leading, lost_leadership},
     raft::{self, Peers, Raft, Route},
-    storage::{DataDir, History, LogStore, Machine},
+    storage::{DataDir, History, LogStore, Machine, Retention},
 };
 
 pub struct Node {
@@ -27,6 +27,8 @@ pub struct Node {
     /// Set while this node leads, from the moment that it has applied its whole log.
     pub leading: watch::Sender<Option<Leading>>,
     pub snapshot_wanted: Arc<Notify>,
+    /// For each entry, the serials of the instances that it changed.
+    pub changes: broadcast::Sender<Arc<[u64]>>,
 }
 
 impl Node {
@@ -34,17 +36,20 @@ impl Node {
         let in_directory = || format!("cannot use the data directory {}", config.data_dir.display());
         let directory = Arc::new(DataDir::open(&config.data_dir).with_context(in_directory)?);
         let log = LogStore::open(&directory).context("cannot open the Raft log").with_context(in_directory)?;
-        let history = History::open(&directory).context("cannot open the history").with_context(in_directory)?;
+        let retention = Retention { age: config.history_age, bytes: config.history_bytes };
+        let history =
+            History::open(&directory, retention).context("cannot open the history").with_context(in_directory)?;
         let machine = Machine::open(Arc::clone(&directory), history.clone(), config.snapshot_after_bytes)
             .context("cannot read the snapshot")
             .with_context(in_directory)?;
         let (state, snapshot_wanted) = (Arc::clone(&machine.state), Arc::clone(&machine.snapshot_wanted));
+        let changes = machine.changes.clone();
         let peers = Peers::new(&config, Arc::clone(&directory));
         let raft = Raft::new(directory.node_id(), raft::settings(&config)?, peers.clone(), log, machine)
             .await
             .with_context(in_directory)?;
         let (route, leading) = Default::default();
-        Ok(Arc::new(Self { config, directory, raft, state, history, peers, route, leading, snapshot_wanted }))
+        Ok(Arc::new(Self { config, directory, raft, state, history, peers, route, leading, snapshot_wanted, changes }))
     }
 
     /// Waits until this node leads. The router gives the call up if another node is elected instead.

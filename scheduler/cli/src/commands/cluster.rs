@@ -1,6 +1,6 @@
 //! `quoron cluster`.
 
-use quoron_common::{call, client::Address};
+use quoron_common::{call, client::Address, credentials::unique_id};
 use quoron_proto::api::{self, node::Role};
 
 use crate::{output, session::Session};
@@ -15,11 +15,23 @@ pub enum Command {
         #[arg(value_name = "HOST:PORT")]
         to: Option<Address>,
     },
+    /// Start nothing more, in any namespace. Due times are recorded as missed
+    Pause,
+    /// End the cluster's pause
+    Resume,
 }
 
 pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
     match command {
         Command::Status => session.show(&status(session).await?, describe),
+        Command::Pause | Command::Resume => {
+            let request =
+                api::SetClusterPausedRequest { paused: matches!(command, Command::Pause), request_id: unique_id() };
+            let response = call!(session.client, namespaces.set_cluster_paused, request).await?;
+            session.show(&response, |response| {
+                format!("the cluster is {}", if response.paused { "paused" } else { "resumed" })
+            })
+        }
         Command::Transfer { to } => {
             let to = match to {
                 Some(to) => to.to_string(),
@@ -48,6 +60,10 @@ fn describe(status: &api::ClusterStatus) -> String {
         ("Cluster", status.cluster_id.clone()),
         ("Leader", leader.to_owned()),
         ("Term", status.term.to_string()),
+        (
+            "Paused",
+            if status.paused { "yes; nothing starts until `quoron cluster resume`".to_owned() } else { String::new() },
+        ),
     ]);
     let row = |node: &api::Node| {
         let lag = if node.role() == Role::Unreachable { String::new() } else { node.lag.to_string() };

@@ -1,7 +1,6 @@
 //! `quoron dev`: real node processes on loopback, with an executor, for trying things out.
 
 use std::{
-    collections::HashSet,
     env,
     fs::{self, File},
     io::Write,
@@ -17,9 +16,9 @@ use quoron_common::{
     client::{Address, DEFAULT_PORT},
     credentials::Secret,
     process::{start_logging, stop_signal},
-    time,
 };
 use quoron_executor::{Status, sidecar::Sidecar};
+use quoron_proto::api;
 use tokio::{process::Command, task::JoinSet};
 
 use super::{apply, cluster, instance};
@@ -85,7 +84,7 @@ fn join(servers: &[Address]) -> String {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let jobs = if args.files.is_empty() { Vec::new() } else { jobfile::load(&args.files, "default")? };
+    let documents = (!args.files.is_empty()).then(|| jobfile::load(&args.files, "default")).transpose()?;
     if let Some(running) = DevCluster::find()? {
         bail!("a local cluster is already running at {}; stop it first", join(&running.servers));
     }
@@ -138,10 +137,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             "{}Try `quoron job list` in another terminal. Ctrl-C stops the cluster and deletes its data.",
             output::details(facts)
         ))?;
-        if !jobs.is_empty() {
-            apply::report(jobs, &session).await?;
+        if let Some(documents) = documents {
+            apply::report(&apply::send(documents, false, &session).await?, &session)?;
         }
-        narrate(&session).await
+        let show_ending =
+            |it: &api::Instance| if it.end_time.is_some() { output::print(&instance::one_line(it)) } else { Ok(()) };
+        tokio::try_join!(announce_leaders(&session), instance::watch(&session, String::new(), show_ending)).map(drop)
     };
     let result = tokio::select! {
         () = stop => Ok(()),
@@ -176,10 +177,8 @@ async fn keep_running(address: Address, mut command: Command) -> anyhow::Result<
     }
 }
 
-/// Prints each change of leader, and the latest instances as they end.
-async fn narrate(session: &Session) -> anyhow::Result<()> {
-    let (mut leader, mut shown) = (String::new(), HashSet::new());
-    let began = time::now();
+async fn announce_leaders(session: &Session) -> anyhow::Result<()> {
+    let mut leader = String::new();
     loop {
         if let Ok(status) = cluster::status(session).await
             && !status.leader.is_empty()
@@ -187,20 +186,6 @@ async fn narrate(session: &Session) -> anyhow::Result<()> {
         {
             leader = status.leader;
             output::print(&format!("node {leader} leads"))?;
-        }
-        let latest = instance::Filter { from: Some(began - time::MINUTE), limit: 20, ..Default::default() };
-        if let Ok(page) = instance::list(session, &latest).await {
-            let ended: Vec<_> =
-                page.instances.into_iter().rev().filter(|instance| instance.end_time.is_some()).collect();
-            for instance in ended.iter().filter(|instance| !shown.contains(&instance.id)) {
-                output::print(&format!(
-                    "{}  {}  {}",
-                    instance.id,
-                    instance.state().as_str_name(),
-                    output::plain(&instance.reason)
-                ))?;
-            }
-            shown = ended.into_iter().map(|instance| instance.id).collect();
         }
         tokio::time::sleep(Duration::from_millis(500)).await;
     }

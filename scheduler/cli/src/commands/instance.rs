@@ -1,13 +1,16 @@
 //! `quoron instance`.
 
+use std::collections::BTreeMap;
+
+use jiff::tz::TimeZone;
 use quoron_common::{
     call,
+    client::is_transient,
     credentials::unique_id,
-    time::{Millis, to_timestamp},
+    time::{self, Millis, to_timestamp},
 };
 use quoron_proto::api::{self, attempt::Outcome, instance::State};
 
-use super::parse_time;
 use crate::{
     output::{self, Format},
     session::{Session, collect_pages},
@@ -21,6 +24,14 @@ pub enum Command {
     Show { id: String },
     /// End a waiting instance, or stop a running one
     Cancel { id: String },
+    /// Run the shards of an ended instance that did not succeed, as a new instance
+    Retry { id: String },
+    /// Print instances as they change, until interrupted. It carries on through a failover
+    Watch {
+        /// Only this job's
+        #[arg(long, env = "QUORON_LIST_JOB")]
+        job: Option<String>,
+    },
 }
 
 #[derive(clap::Args, Default)]
@@ -32,11 +43,11 @@ pub struct Filter {
     /// Only these states, such as failed,timed-out
     #[arg(long = "state", env = "QUORON_STATE", value_delimiter = ',', value_parser = parse_state)]
     pub states: Vec<State>,
-    /// Scheduled at or after this time
-    #[arg(long, env = "QUORON_FROM", value_name = "TIME", value_parser = parse_time)]
+    /// Scheduled at or after this time. Without an offset it is UTC
+    #[arg(long, env = "QUORON_FROM", value_name = "TIME", value_parser = |text: &str| time::parse_time(text, &TimeZone::UTC))]
     pub from: Option<Millis>,
     /// Scheduled at or before this time
-    #[arg(long, env = "QUORON_TO", value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, env = "QUORON_TO", value_name = "TIME", value_parser = |text: &str| time::parse_last_time(text, &TimeZone::UTC))]
     pub to: Option<Millis>,
     /// The most to print. 0 means all
     #[arg(long, env = "QUORON_LIMIT", default_value_t = 100)]
@@ -62,6 +73,17 @@ pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
             Ok(())
         }
         Command::Show { id } => session.show(&get(session, id).await?, describe),
+        Command::Retry { id } => {
+            let request =
+                api::RetryInstanceRequest { id, namespace: session.namespace.clone(), request_id: unique_id() };
+            session.show(&call!(session.client, instances.retry_instance, request).await?, |retry| {
+                let id = retry.instance.as_ref().map_or("", |instance| &instance.id);
+                format!("{id}\nshards to run: {}; passed over: {}", retry.made, retry.passed_over)
+            })
+        }
+        Command::Watch { job } => {
+            watch(session, job.unwrap_or_default(), |instance| session.show(instance, one_line)).await
+        }
         Command::Cancel { id } => {
             let request =
                 api::CancelInstanceRequest { id, namespace: session.namespace.clone(), request_id: unique_id() };
@@ -98,6 +120,36 @@ pub async fn list(session: &Session, filter: &Filter) -> Result<api::ListInstanc
     Ok(api::ListInstancesResponse { instances, next_page_token })
 }
 
+/// Passes each change on, for ever. It returns only an error.
+pub async fn watch(
+    session: &Session,
+    job: String,
+    mut show: impl FnMut(&api::Instance) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let mut request =
+        api::WatchInstancesRequest { namespace: session.namespace.clone(), job, resume_token: String::new() };
+    loop {
+        let follow = async {
+            let mut changes = call!(session.client, instances.watch_instances, request.clone()).await?;
+            while let Some(change) = changes.message().await? {
+                change.instances.iter().try_for_each(&mut show)?;
+                request.resume_token = change.resume_token;
+            }
+            anyhow::Ok(())
+        };
+        match follow.await {
+            Err(error) if request.resume_token.is_empty() || !error.downcast_ref().is_some_and(is_transient) => {
+                return Err(error);
+            }
+            _ => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
+        }
+    }
+}
+
+pub fn one_line(instance: &api::Instance) -> String {
+    format!("{}  {}  {}", instance.id, instance.state().as_str_name(), output::plain(&instance.reason))
+}
+
 fn row(instance: &api::Instance) -> [String; 5] {
     let (state, took) =
         (instance.state().as_str_name().to_owned(), output::took(instance.start_time, instance.end_time));
@@ -105,14 +157,19 @@ fn row(instance: &api::Instance) -> [String; 5] {
 }
 
 pub fn describe(instance: &api::Instance) -> String {
-    let params = instance.params.iter().map(|(name, value)| format!("{name}={value}"));
+    let pairs = |map: &BTreeMap<String, String>| {
+        map.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+    };
     let mut text = output::details([
         ("Instance", instance.id.clone()),
         ("State", instance.state().as_str_name().to_owned()),
         ("Reason", instance.reason.clone()),
         ("Kind", instance.kind().as_str_name().to_lowercase()),
         ("Job version", instance.job_version.to_string()),
-        ("Parameters", params.collect::<Vec<_>>().join(" ")),
+        ("Retry of", instance.retry_of.clone()),
+        ("Key", instance.key.clone()),
+        ("Parameters", pairs(&instance.params)),
+        ("Outputs", pairs(&instance.outputs)),
         ("Scheduled", output::utc(instance.scheduled_time)),
         ("Started", output::utc(instance.start_time)),
         ("Ended", output::utc(instance.end_time)),

@@ -16,28 +16,58 @@ pub enum Command {
         /// Only jobs whose names begin so
         #[arg(long, env = "QUORON_PREFIX", default_value = "", hide_default_value = true)]
         prefix: String,
+        /// Also those that are deleted and can still be restored
+        #[arg(long, env = "QUORON_DELETED", value_parser = clap::builder::BoolishValueParser::new())]
+        deleted: bool,
     },
     /// Show a job's definition, and what it is doing
     Show { job: String },
-    /// Stop a job's schedule. Its due times are recorded as missed
+    /// Start nothing more of a job. Its due times are recorded as missed
     Pause { job: String },
-    /// Start a paused job's schedule again
+    /// End a job's pause
     Resume { job: String },
     /// Delete a job, and cancel its live instances. Its history stays
     Delete { job: String },
+    /// Bring back a job that was deleted in the last 30 days
+    Restore { job: String },
+    /// Print jobs as a job file
+    Export {
+        /// [default: every job and group of the namespace]
+        jobs: Vec<String>,
+    },
 }
 
 pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
     let (namespace, request_id) = (session.namespace.clone(), unique_id());
     match command {
-        Command::List { prefix } => {
-            let response = api::ListJobsResponse { jobs: list(session, &prefix).await?, ..Default::default() };
+        Command::List { prefix, deleted } => {
+            let response = api::ListJobsResponse {
+                jobs: list(session, &namespace, &prefix, deleted).await?,
+                ..Default::default()
+            };
             session.show(&response, |response| {
                 output::table(["JOB", "SCHEDULE", "LAST", "NEXT", "LIVE", "NOTICE"], response.jobs.iter().map(row))
             })
         }
-        Command::Show { job: name } => {
-            session.show(&call!(session.client, jobs.get_job, api::GetJobRequest { name, namespace }).await?, describe)
+        Command::Show { job } => session.show(&get(session, &job).await?, describe),
+        Command::Restore { job: name } => {
+            let job =
+                call!(session.client, jobs.restore_job, api::RestoreJobRequest { name, namespace, request_id }).await?;
+            session.show(&job, |job| format!("{} is restored; next: {}", job.name, next_times(job)))
+        }
+        Command::Export { jobs: names } => {
+            let mut request = api::ApplyJobsRequest::default();
+            for name in &names {
+                request.jobs.push(get(session, name).await?);
+            }
+            if names.is_empty() {
+                (request.groups, request.jobs) =
+                    (groups(session, &namespace).await?, list(session, &namespace, "", false).await?);
+            }
+            session.show(&request, |request| {
+                let groups = request.groups.iter().map(|group| format!("kind: Group\n{}", jobfile::to_yaml(group)));
+                groups.chain(request.jobs.iter().map(jobfile::to_yaml)).collect::<Vec<_>>().join("---\n")
+            })
         }
         Command::Pause { job: name } => {
             let job =
@@ -57,10 +87,30 @@ pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
     }
 }
 
-pub async fn list(session: &Session, prefix: &str) -> Result<Vec<api::Job>, tonic::Status> {
+pub async fn get(session: &Session, name: &str) -> Result<api::Job, tonic::Status> {
+    call!(
+        session.client,
+        jobs.get_job,
+        api::GetJobRequest { name: name.to_owned(), namespace: session.namespace.clone() }
+    )
+    .await
+}
+
+pub async fn groups(session: &Session, namespace: &str) -> Result<Vec<api::Group>, tonic::Status> {
+    Ok(call!(session.client, jobs.list_groups, api::ListGroupsRequest { namespace: namespace.to_owned() })
+        .await?
+        .groups)
+}
+
+pub async fn list(
+    session: &Session,
+    namespace: &str,
+    prefix: &str,
+    show_deleted: bool,
+) -> Result<Vec<api::Job>, tonic::Status> {
     let fetch = async |page_token, page_size| {
-        let (namespace, name_prefix) = (session.namespace.clone(), prefix.to_owned());
-        let request = api::ListJobsRequest { namespace, page_size, page_token, name_prefix };
+        let (namespace, name_prefix) = (namespace.to_owned(), prefix.to_owned());
+        let request = api::ListJobsRequest { namespace, page_size, page_token, name_prefix, show_deleted };
         call!(session.client, jobs.list_jobs, request).await.map(|page| (page.jobs, page.next_page_token))
     };
     Ok(collect_pages(usize::MAX, fetch).await?.0)
@@ -76,13 +126,21 @@ pub fn next_times(job: &api::Job) -> String {
     }
 }
 
+fn schedule_of(job: &api::Job) -> String {
+    if job.after.is_empty() {
+        schedule::describe(&spec::timing_of(job))
+    } else {
+        format!("after {}", job.after.join(", "))
+    }
+}
+
 fn last_state(status: &api::JobStatus) -> &'static str {
     if status.last_state() == State::Unspecified { "-" } else { status.last_state().as_str_name() }
 }
 
 fn row(job: &api::Job) -> [String; 6] {
     let status = job.status.clone().unwrap_or_default();
-    let schedule = schedule::describe(&spec::timing_of(job));
+    let schedule = schedule_of(job);
     [
         job.name.clone(),
         schedule,
@@ -100,14 +158,18 @@ fn describe(job: &api::Job) -> String {
         .map(|end| format!("{} at {}", last_state(&status), output::time_in(Some(end), &job.timezone)));
     let backlog =
         status.backlog_time.map(|time| format!("due times since {}", output::time_in(Some(time), &job.timezone)));
+    let count = |count: u32, what: &str| if count == 0 { String::new() } else { format!("{count} {what}") };
     let facts = output::details([
         ("Job", job.name.clone()),
         ("Version", format!("{}, of {}", job.version, output::utc(status.update_time))),
-        ("Schedule", schedule::describe(&spec::timing_of(job))),
+        ("Schedule", schedule_of(job)),
         ("Group", or_default(&job.group).to_owned()),
         ("Next", next_times(job)),
         ("Last", ended.unwrap_or_default()),
+        ("Because", status.last_reason),
         ("Live", status.live_instances.to_string()),
+        ("To replay", count(status.expired_runs, "expired runs")),
+        ("To make", count(status.requested_runs, "runs of replays and backfills")),
         ("Backlog", backlog.unwrap_or_default()),
         ("Notice", status.notice),
     ]);

@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::builder::BoolishValueParser;
-use quoron_common::{call, credentials::unique_id};
+use quoron_common::{
+    call,
+    credentials::unique_id,
+    time::{self, Millis},
+};
 use quoron_proto::api::{self, instance::State};
 
 use crate::session::Session;
@@ -15,6 +19,19 @@ pub struct Args {
     /// Overrides a parameter of the job. It may be repeated
     #[arg(long = "param", short, env = "QUORON_PARAM", value_name = "NAME=VALUE", value_parser = parse_pair)]
     params: Vec<(String, String)>,
+    /// The job's overlap rule applies among instances of one key
+    // Not QUORON_KEY, in which a command sees its own key.
+    #[arg(long, env = "QUORON_RUN_KEY", default_value = "", hide_default_value = true)]
+    key: String,
+    /// Run it after this long
+    #[arg(long, env = "QUORON_DELAY", value_parser = time::parse_duration, conflicts_with = "at")]
+    delay: Option<Millis>,
+    /// Run it at this time. Without an offset it is local to the job
+    #[arg(long, env = "QUORON_AT", value_name = "TIME")]
+    at: Option<String>,
+    /// Run it even while the job, its namespace or the cluster is paused
+    #[arg(long, env = "QUORON_FORCE", value_parser = BoolishValueParser::new())]
+    force: bool,
     /// A repeat with the same id within 24 hours gets the first reply, and runs nothing
     #[arg(long, env = "QUORON_REQUEST_ID")]
     request_id: Option<String>,
@@ -28,13 +45,27 @@ fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
+    let at = match &args.at {
+        Some(at) => time::to_timestamp(time::parse_time(
+            at,
+            &time::zone(&super::job::get(session, &args.job).await?.timezone)?,
+        )?),
+        None => None,
+    };
     let request = api::TriggerJobRequest {
+        at,
+        key: args.key,
+        delay: args.delay.and_then(time::to_duration),
+        force: args.force,
         name: args.job,
         namespace: session.namespace.clone(),
         request_id: args.request_id.unwrap_or_else(unique_id),
         params: args.params.into_iter().collect(),
     };
     let mut instance = call!(session.client, jobs.trigger_job, request).await?.instance.unwrap_or_default();
+    if instance.state() == State::Waiting || instance.end_time.is_some() {
+        eprintln!("{}", crate::output::plain(&instance.reason));
+    }
     if !args.wait {
         let id = instance.id.clone();
         return session.show(&api::TriggerJobResponse { instance: Some(instance) }, |_| id);

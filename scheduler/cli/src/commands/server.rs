@@ -8,6 +8,7 @@ use quoron_common::{
     client::Address,
     credentials::Secret,
     process::{start_logging, stop_signal},
+    time::{self, Millis},
 };
 use quoron_server::Config;
 
@@ -42,6 +43,12 @@ pub struct Args {
     /// Log entries to keep behind a snapshot, for followers that lag
     #[arg(long, env = "QUORON_KEPT_ENTRIES", default_value_t = 2000)]
     kept_entries: u64,
+    /// How long finished instances are kept
+    #[arg(long, env = "QUORON_HISTORY_AGE", default_value = "30d", value_parser = time::parse_duration)]
+    history_age: Millis,
+    /// The most disk that they take. The oldest go first
+    #[arg(long, env = "QUORON_HISTORY_BYTES", default_value_t = 10 << 30)]
+    history_bytes: u64,
     /// Stop when standard input closes, so that a node does not outlive the program that started it
     #[arg(long, env = "QUORON_STOP_WITH_STDIN", hide = true)]
     stop_with_stdin: bool,
@@ -67,6 +74,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         plaintext: args.plaintext,
         snapshot_after_bytes: args.snapshot_after_bytes,
         kept_entries: args.kept_entries,
+        history_age: args.history_age,
+        history_bytes: args.history_bytes,
     };
     start_logging("info");
     let signal = stop_signal()?;

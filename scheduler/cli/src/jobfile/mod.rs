@@ -13,36 +13,58 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use quoron_core::spec;
+use quoron_core::{Invalid, spec};
 use quoron_proto::api;
 
 use self::tree::{Fault, Node};
-pub use self::write::{changed_keys, to_yaml};
+pub use self::write::{Difference, differences, to_yaml};
 
 const FAULTS_SHOWN: usize = 20;
 /// Fields that the cluster sets, and fields that a file writes under another key.
 const NOT_KEYS: [&str; 4] = ["uid", "version", "status", "argv"];
 
-/// Reads and checks every job in the files. If anything is wrong it returns none, and says what and where.
-pub fn load(paths: &[PathBuf], namespace: &str) -> anyhow::Result<Vec<api::Job>> {
-    let (mut jobs, mut faults) = (Vec::new(), Vec::new());
-    let mut seen: HashMap<(String, String), String> = HashMap::new();
-    for path in paths.iter().map(|path| files_in(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
+/// Checked changes, with their namespaces filled in.
+#[derive(Default)]
+pub struct Documents {
+    pub jobs: Vec<api::Job>,
+    pub groups: Vec<api::Group>,
+    pub deletions: Vec<api::Job>,
+}
+
+#[derive(Debug)]
+enum Document {
+    Job(Box<api::Job>),
+    Group(api::Group),
+}
+
+/// Reads and checks every document in the files. If anything is wrong it returns none, and says what and where.
+pub fn load(paths: &[PathBuf], namespace: &str) -> anyhow::Result<Documents> {
+    let (mut documents, mut faults, mut seen) = (Documents::default(), Vec::new(), HashMap::new());
+    let paths = paths.iter().map(|path| files_in(path)).collect::<anyhow::Result<Vec<_>>>()?.concat();
+    for path in &paths {
         let text =
-            if path == Path::new("-") { std::io::read_to_string(std::io::stdin()) } else { fs::read_to_string(&path) };
-        let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-        for job in parse(&text, namespace) {
-            let place = |line| format!("{}:{line}", path.display());
-            match job {
-                Err(Fault { line, cause }) => faults.push(format!("{}: {cause}", place(line))),
-                Ok((line, job)) => match seen.insert((job.namespace.clone(), job.name.clone()), place(line)) {
-                    Some(first) => {
-                        faults.push(format!("{}: name: {:?} is also defined at {first}", place(line), job.name))
-                    }
-                    None => jobs.push(job),
-                },
+            if path == Path::new("-") { std::io::read_to_string(std::io::stdin()) } else { fs::read_to_string(path) };
+        parse(&text.with_context(|| format!("cannot read {}", path.display()))?, namespace, |document| {
+            let (line, document) = match document {
+                Ok(document) => document,
+                Err(Fault { line, cause }) => return faults.push(format!("{}:{line}: {cause}", path.display())),
+            };
+            let (kind, namespace, name) = match &document {
+                Document::Job(job) => ("job", &job.namespace, &job.name),
+                Document::Group(group) => ("group", &group.namespace, &group.name),
+            };
+            if let Some((first, first_line)) = seen.insert(format!("{kind} {namespace}/{name}"), (path, line)) {
+                faults.push(format!(
+                    "{}:{line}: name: {name:?} is also defined at {}:{first_line}",
+                    path.display(),
+                    first.display()
+                ));
             }
-        }
+            match document {
+                Document::Job(job) => documents.jobs.push(*job),
+                Document::Group(group) => documents.groups.push(group),
+            }
+        });
     }
     if faults.len() > FAULTS_SHOWN {
         let more = faults.drain(FAULTS_SHOWN..).count();
@@ -51,10 +73,10 @@ pub fn load(paths: &[PathBuf], namespace: &str) -> anyhow::Result<Vec<api::Job>>
     if !faults.is_empty() {
         bail!("{}\nnothing was applied", faults.join("\n"));
     }
-    if jobs.is_empty() {
+    if seen.is_empty() {
         bail!("the files hold no job");
     }
-    Ok(jobs)
+    Ok(documents)
 }
 
 fn files_in(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
@@ -76,36 +98,82 @@ fn files_in(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Each job with its first line. A document may also be a list of jobs.
-fn parse(text: &str, namespace: &str) -> Vec<Result<(usize, api::Job), Fault>> {
-    let mut jobs = Vec::new();
-    let syntax = tree::parse(text, |document| jobs.extend(document.items().iter().map(|node| to_job(node, namespace))));
-    jobs.extend(syntax.err().map(Err));
-    jobs
+/// Passes on each document with its first line. A YAML document may also be a list of them.
+fn parse(text: &str, namespace: &str, mut accept: impl FnMut(Result<(usize, Document), Fault>)) {
+    let syntax = tree::parse(text, |root| {
+        root.items().iter().for_each(|node| accept(to_document(node, namespace).map(|document| (node.line, document))));
+    });
+    syntax.unwrap_or_else(|fault| accept(Err(fault)));
 }
 
-fn to_job(node: &Node, namespace: &str) -> Result<(usize, api::Job), Fault> {
-    let mut job = read::job(node)?;
-    if job.namespace.is_empty() {
-        namespace.clone_into(&mut job.namespace);
+fn to_document(node: &Node, namespace: &str) -> Result<Document, Fault> {
+    let or_given = |own: String| if own.is_empty() { namespace.to_owned() } else { own };
+    let to_fault = |invalid: Invalid| Fault::new(node.line_of(&invalid.field), invalid);
+    match &*node.text_at("kind").unwrap_or("job").to_lowercase() {
+        "job" => {
+            let job: api::Job = read::document(node)?;
+            let job = api::Job { namespace: or_given(job.namespace), ..job };
+            spec::check_job(job.clone()).map(|_| Document::Job(Box::new(job))).map_err(to_fault)
+        }
+        "group" => {
+            let group: api::Group = read::document(node)?;
+            spec::check_group(api::Group { namespace: or_given(group.namespace), ..group })
+                .map(Document::Group)
+                .map_err(to_fault)
+        }
+        kind => Err(to_fault(Invalid::new("kind", format!("{kind:?} is not one of Job, Group")))),
     }
-    spec::check_job(job.clone()).map_err(|invalid| Fault::new(node.line_of(&invalid.field), invalid))?;
-    Ok((node.line, job))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn all(text: &str) -> Vec<Result<(usize, Document), Fault>> {
+        let mut documents = Vec::new();
+        parse(text, "default", |document| documents.push(document));
+        documents
+    }
+
     fn one(text: &str) -> api::Job {
-        let mut jobs = parse(text, "default");
-        assert_eq!(jobs.len(), 1, "{jobs:?}");
-        jobs.remove(0).unwrap().1
+        match &all(text)[..] {
+            [Ok((_, Document::Job(job)))] => (**job).clone(),
+            other => panic!("{other:?}"),
+        }
     }
 
     fn fault(text: &str) -> String {
-        let Fault { line, cause } = parse(text, "default").into_iter().find_map(Result::err).expect("a fault");
+        let Fault { line, cause } = all(text).into_iter().find_map(Result::err).expect(text);
         format!("{line}: {cause}")
+    }
+
+    #[test]
+    fn a_contradictory_or_out_of_range_job_is_refused() {
+        for (keys, expected) in [
+            ("every: 1h, after: x", "after: it cannot be used together with every"),
+            ("every: 1h, start: 2027-02-01, end: 2027-01-01", "end: it is before start"),
+            ("cron: '@monthly', start: 2027-02-02, end: 2027-02-20", "end: it leaves the job no time to fire"),
+            ("every: 1h, exclude: '* * * * *'", "exclude: it leaves the job no time to fire"),
+            ("every: 1h, exclude: 01/02/2027", "exclude: \"01/02/2027\" is not a date"),
+            ("delay: 1h, exclude: 2027-01-01", "exclude: it applies only to a job with cron or every"),
+            ("jitter: 1m", "jitter: it applies only to a job with a schedule"),
+            ("on: failure", "on: it applies only to a job with after"),
+            ("after: [x, x]", "after: it names \"x\" twice"),
+            ("timeout: 2h, deadline: 1h", "timeout: it is longer than the deadline"),
+            ("timeout: 0s", "timeout: it goes from 1ms"),
+            ("retry: {attempts: 0}", "retry.attempts: it goes from 1 to 100"),
+            ("retry: {attempts: 2, backoff: 1h, max_backoff: 1m}", "retry.max_backoff: it is shorter than backoff"),
+            ("retry: {tries: 2}", "retry.tries: unknown key"),
+            ("max_parallel: 0", "max_parallel: it goes from 1"),
+            ("max_parallel: -1", "max_parallel: \"-1\" is not a whole number"),
+            ("rate: NaN", "rate: it goes from"),
+            ("priority: 1001", "priority: it goes from -1000 to 1000"),
+            ("overlap: forbid", "overlap: \"forbid\" is not one of queue, coalesce, skip, replace, allow"),
+            ("kind: CronJob", "kind: \"cronjob\" is not one of Job, Group"),
+        ] {
+            let found = fault(&format!("{{name: a, command: x, {keys}}}"));
+            assert!(found.starts_with(&format!("1: {expected}")), "{keys}: {found}");
+        }
     }
 
     #[test]
@@ -149,8 +217,8 @@ mod tests {
 
     #[test]
     fn anchors_and_merges_work_but_cannot_explode() {
-        let jobs = parse("- &base {name: a, command: x, group: g}\n- {<<: *base, name: b}", "default");
-        assert_eq!(jobs[1].as_ref().map(|(_, job)| (&*job.name, &*job.group)).unwrap(), ("b", "g"));
+        let jobs = all("- &base {name: a, command: x, group: g}\n- {<<: *base, name: b}");
+        assert!(matches!(&jobs[1], Ok((_, Document::Job(job))) if job.name == "b" && job.group == "g"));
         let levels = (1..30).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1));
         assert!(fault(&format!("a0: &a0 x\n{}", levels.collect::<String>())).contains("aliases"));
         assert!(fault(&"[".repeat(100)).contains("nested"));
@@ -164,5 +232,10 @@ mod tests {
         ));
         assert_eq!(one(&to_yaml(&job)), job);
         assert!(to_yaml(&job).contains("2027-05-01T09:00:00+09:00"));
+        let job = one(
+            "{name: a, handler: h, every: 90s, end: 2027-05-01, exclude: [2027-01-05], on_lost: fail, rate: 0.5, priority: -3, retry: {attempts: 2, backoff: 0s}}",
+        );
+        assert_eq!(one(&to_yaml(&job)), job);
+        assert!(to_yaml(&job).contains("2027-05-01T23:59:59.999Z") && to_yaml(&job).contains("on_lost: fail"));
     }
 }

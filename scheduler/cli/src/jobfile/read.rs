@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use jiff::tz::TimeZone;
 use prost_reflect::{DynamicMessage, EnumDescriptor, FieldDescriptor, Kind, MapKey, MessageDescriptor, Value as Field};
 use quoron_common::time;
-use quoron_proto::api;
 
 use super::{
     NOT_KEYS,
@@ -13,17 +12,11 @@ use super::{
     write::enum_word,
 };
 
-pub fn job(node: &Node) -> Result<api::Job, Fault> {
+pub fn document<M: prost::Message + Default>(node: &Node) -> Result<M, Fault> {
     // A time without an offset is local to the job. A zone that is not known is reported by the job's check.
-    let zone = text_at(node, "timezone").and_then(|name| time::zone(name).ok()).unwrap_or(TimeZone::UTC);
-    let message = Reader { zone }.message(quoron_proto::descriptor_of::<api::Job>(), node, "")?;
+    let zone = node.text_at("timezone").and_then(|name| time::zone(name).ok()).unwrap_or(TimeZone::UTC);
+    let message = Reader { zone }.message(quoron_proto::descriptor_of::<M>(), node, "")?;
     message.transcode_to().map_err(|error| Fault::new(node.line, error))
-}
-
-fn text_at<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
-    let Value::Map(entries) = &node.value else { return None };
-    let entry = entries.iter().find(|entry| entry.key.eq_ignore_ascii_case(key))?;
-    if let Value::Text(text) = &entry.node.value { Some(text) } else { None }
 }
 
 fn fault(line: usize, path: &str, cause: impl std::fmt::Display) -> Fault {
@@ -58,7 +51,7 @@ impl Reader {
     fn message(&self, descriptor: MessageDescriptor, node: &Node, path: &str) -> Result<DynamicMessage, Fault> {
         let mut message = DynamicMessage::new(descriptor.clone());
         let mut given = Vec::new();
-        for entry in entries(node, path)? {
+        for entry in entries(node, path)?.iter().filter(|entry| !(path.is_empty() && same_word(&entry.key, "kind"))) {
             let path = join(path, &entry.key);
             let mut field = field_for(&descriptor, &entry.key).map_err(|cause| fault(entry.line, &path, cause))?;
             if given.contains(&field) {
@@ -103,6 +96,9 @@ impl Reader {
         let mut message = DynamicMessage::new(descriptor.clone());
         let millis = match (descriptor.full_name(), &node.value) {
             ("google.protobuf.Duration", _) => time::parse_duration(text(node, path)?),
+            ("google.protobuf.Timestamp", _) if same_word(path, "end") => {
+                time::parse_last_time(text(node, path)?, &self.zone)
+            }
             ("google.protobuf.Timestamp", _) => time::parse_time(text(node, path)?, &self.zone),
             ("quoron.v1.Value", Value::Text(_) | Value::Null) => {
                 message.set_field_by_name("text", Field::String(text(node, path)?.to_owned()));
@@ -146,6 +142,9 @@ fn scalar(kind: &Kind, text: &str) -> Result<Field, String> {
             "false" | "no" | "off" => Ok(Field::Bool(false)),
             _ => Err(not_a("true or false")),
         },
+        Kind::Int32 => text.parse().map(Field::I32).map_err(|_| not_a("a whole number")),
+        Kind::Uint32 => text.parse().map(Field::U32).map_err(|_| not_a("a whole number from 0 to 4294967295")),
+        Kind::Double => text.parse().map(Field::F64).map_err(|_| not_a("a number, such as 2 or 0.5")),
         Kind::Enum(values) => enum_number(values, text).map(Field::EnumNumber),
         _ => Ok(Field::String(text.to_owned())),
     }

@@ -54,6 +54,12 @@ impl Node {
         }
     }
 
+    pub fn text_at(&self, key: &str) -> Option<&str> {
+        let Value::Map(entries) = &self.value else { return None };
+        let entry = entries.iter().find(|entry| entry.key.eq_ignore_ascii_case(key))?;
+        if let Value::Text(text) = &entry.node.value { Some(text) } else { None }
+    }
+
     /// The line of the key that a dotted path names, or of as much of the path as exists.
     pub fn line_of(&self, path: &str) -> usize {
         let Value::Map(entries) = &self.value else { return self.line };

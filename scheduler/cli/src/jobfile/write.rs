@@ -9,26 +9,38 @@ use quoron_proto::api;
 
 use super::NOT_KEYS;
 
-pub fn to_yaml(job: &api::Job) -> String {
-    keys_of(job).into_iter().map(|(key, value)| format!("{key}: {value}\n")).collect()
+pub fn to_yaml<M: prost::Message>(document: &M) -> String {
+    keys_of(document).into_iter().map(|(key, value)| format!("{key}: {value}\n")).collect()
 }
 
-/// The keys whose values differ.
-pub fn changed_keys(before: &api::Job, after: &api::Job) -> Vec<String> {
-    let (before, after) = (keys_of(before), keys_of(after));
-    let changed = after.iter().filter(|pair| !before.contains(pair));
-    let removed = before.iter().filter(|(key, _)| after.iter().all(|(kept, _)| kept != key));
-    changed.chain(removed).map(|(key, _)| key.clone()).collect()
+/// A key with its value before and after, where it has one.
+pub struct Difference {
+    pub key: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+pub fn differences(before: &api::Job, after: &api::Job) -> Vec<Difference> {
+    let (mut before, mut differences) = (keys_of(before), Vec::new());
+    for (key, after) in keys_of(after) {
+        let before = before.extract_if(.., |(earlier, _)| *earlier == key).next().map(|(_, value)| value);
+        differences.extend((before.as_ref() != Some(&after)).then_some(Difference { key, before, after: Some(after) }));
+    }
+    differences.extend(before.into_iter().map(|(key, value)| Difference { key, before: Some(value), after: None }));
+    differences
 }
 
 /// Each key that is set, with its value on one line.
-fn keys_of(job: &api::Job) -> Vec<(String, String)> {
-    Writer { zone: time::zone(&job.timezone).unwrap_or(TimeZone::UTC) }.pairs(&quoron_proto::to_dynamic(job))
+fn keys_of<M: prost::Message>(document: &M) -> Vec<(String, String)> {
+    let message = quoron_proto::to_dynamic(document);
+    let zone = message.get_field_by_name("timezone").and_then(|name| time::zone(name.as_str()?).ok());
+    Writer { zone: zone.unwrap_or(TimeZone::UTC) }.pairs(&message)
 }
 
-/// `ROUTE_ROUND_ROBIN` is `round-robin` in a file.
+/// `ON_LOST_FAIL` is `fail` in a file. The prefix is what all the values share with the first, `ON_LOST_UNSPECIFIED`.
 pub fn enum_word(value: &EnumValueDescriptor) -> String {
-    value.name().split_once('_').map_or(value.name(), |(_, word)| word).to_lowercase().replace('_', "-")
+    let prefix_length = value.parent_enum().default_value().name().trim_end_matches("UNSPECIFIED").len();
+    value.name().get(prefix_length..).unwrap_or_default().to_lowercase().replace('_', "-")
 }
 
 struct Writer {

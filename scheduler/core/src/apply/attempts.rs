@@ -1,15 +1,28 @@
 //! How an attempt ends, and what becomes of its shard.
 
+use std::collections::BTreeMap;
+
+use quoron_common::{OUTPUT_BYTES, fail_for_outputs, time::Millis};
 use quoron_proto::{
     api::{self, attempt::Outcome, instance::State as InstanceState},
-    store::{
-        self,
-        instance::{Cause, Stage},
-    },
+    store::{self, instance::Stage},
 };
 
-use super::instances::state_for;
-use crate::{State, limits};
+use super::instances::stopped_state;
+use crate::{
+    State,
+    model::{Instance, Place, is_running},
+    params,
+};
+
+/// What a shard does after an attempt.
+#[derive(Clone, Copy, PartialEq)]
+enum Next {
+    End(InstanceState),
+    /// Its executor was lost.
+    Move,
+    RetryAfter(Millis),
+}
 
 impl State {
     /// A result counts only if its attempt is current and the reporting executor's own. Others are repeats or stale.
@@ -26,72 +39,145 @@ impl State {
     }
 
     fn end_attempt(&mut self, executor: u64, result: api::AttemptResult) -> Option<()> {
-        let token = result.token;
+        let (token, now) = (result.token, self.now());
         let place = self.edit_executor(executor, |executor| {
             executor.stopping.remove(&token);
             executor.attempts.remove(&token)
         })??;
-        let runs_again = self.edit_instance(place.serial, |instance, counters| {
-            let cause = instance.cause();
-            let outcome = match result.outcome() {
-                Outcome::Unspecified => Outcome::Failed,
-                // Nobody asked, so the executor gave the work up.
-                Outcome::Stopped if cause == Cause::Unspecified => Outcome::Lost,
-                outcome => outcome,
-            };
-            let shard = instance.shards.get_mut(place.shard)?;
-            let attempt = shard.attempts.last_mut()?;
-            attempt.set_outcome(outcome);
-            (attempt.ended, attempt.message, attempt.output_tail) =
-                (counters.now, result.message, result.output_tail.into());
-
-            let losses = shard.attempts.iter().filter(|attempt| attempt.outcome() == Outcome::Lost).count();
-            let runs_again =
-                cause == Cause::Unspecified && outcome == Outcome::Lost && losses <= limits::RETRIES_AFTER_LOSS;
-            if runs_again {
-                shard.set_state(InstanceState::Waiting);
-                instance.again.push(place.shard as u32);
-                if instance.stage() == Stage::Started {
-                    instance.enqueue(counters);
-                }
-            } else {
-                shard.set_state(if outcome == Outcome::Succeeded {
-                    InstanceState::Succeeded
-                } else {
-                    state_for(cause)
-                });
-                instance.settled += 1;
+        let (uid, has_timeout, next) = self.edit_instance(place.serial, |instance, counters| {
+            let next = instance.record_result(place, result, now)?;
+            let state = if let Next::End(state) = next { state } else { InstanceState::Waiting };
+            instance.shards[place.shard as usize].set_state(state);
+            instance.settled += u32::from(state != InstanceState::Waiting);
+            if next == Next::Move {
+                instance.run_again(place, counters);
             }
-            Some(runs_again)
+            Some((instance.job, instance.definition.policy.timeout != 0, next))
         })??;
-        if runs_again {
-            self.index.orphans.insert(token, place);
-        } else {
-            self.end_if_settled(place.serial);
+        self.jobs.get_mut(uid)?.running -= 1;
+        if has_timeout {
+            self.set_shard_timer(place, 0);
         }
+        match next {
+            Next::End(_) => self.end_if_settled(place.serial),
+            Next::Move => drop(self.index.orphans.insert(token, place)),
+            Next::RetryAfter(wait) => self.set_shard_timer(place, now + wait),
+        }
+        self.review_if_needed(uid);
         Some(())
     }
 
+    /// The shard's timer has rung: its attempt has timed out, or its wait for a retry is over.
+    pub(super) fn wake_shard(&mut self, place: Place) {
+        self.set_shard_timer(place, 0);
+        let timed_out = self.edit_instance(place.serial, |instance, counters| {
+            let attempt = instance.latest_attempt(place)?;
+            if !is_running(attempt) {
+                instance.run_again(place, counters);
+                return None;
+            }
+            attempt.stopping = true;
+            Some((attempt.executor, attempt.token))
+        });
+        if let Some((executor, token)) = timed_out.flatten() {
+            self.edit_executor(executor, |executor| executor.stopping.insert(token));
+        }
+    }
+
+    /// For an attempt that never reached its executor: its timeout must not run out before it has begun.
+    pub(super) fn restart_clock(&mut self, place: Place) {
+        let restarted = self.edit_instance(place.serial, |instance, counters| {
+            let timeout =
+                Some(instance.definition.policy.timeout).filter(|timeout| *timeout != 0 && !instance.is_stopping())?;
+            let attempt = instance.latest_attempt(place)?;
+            (attempt.started, attempt.stopping) = (counters.now, false);
+            Some((attempt.executor, attempt.token, counters.now + timeout))
+        });
+        if let Some((executor, token, wake)) = restarted.flatten() {
+            self.edit_executor(executor, |executor| executor.stopping.remove(&token));
+            self.set_shard_timer(place, wake);
+        }
+    }
+
     /// Gives a lost attempt back to the executor that turns out still to have it, unless it has been replaced.
-    pub(super) fn adopt_orphan(&mut self, executor: u64, token: u64) -> Option<()> {
+    pub(super) fn adopt_orphan(&mut self, uid: u64, token: u64) -> Option<()> {
         let place = *self.index.orphans.get(&token)?;
-        let id = self.executors.get(&executor)?.registration.id.clone();
-        let group = self.executors.get(&executor)?.group;
-        self.edit_instance(place.serial, |instance, _| {
-            let in_group = instance.definition.policy.group == group;
-            let shard = instance.shards.get_mut(place.shard)?;
-            let attempt = shard.attempts.last_mut().filter(|attempt| in_group && attempt.executor_id == id)?;
-            (attempt.executor, attempt.outcome, attempt.ended) = (executor, 0, 0);
+        let (id, group) =
+            self.executors.get(&uid).map(|executor| (executor.registration.id.clone(), executor.group))?;
+        let (job, wake) = self.edit_instance(place.serial, |instance, _| {
+            let (in_group, timeout) = (instance.definition.policy.group == group, instance.definition.policy.timeout);
+            let attempt = instance.latest_attempt(place).filter(|attempt| in_group && attempt.executor_id == id)?;
+            (attempt.executor, attempt.outcome, attempt.ended) = (uid, 0, 0);
             attempt.message.clear();
-            shard.set_state(InstanceState::Running);
-            instance.again.retain(|position| *position as usize != place.shard);
+            let wake = if timeout == 0 { 0 } else { attempt.started + timeout };
+            instance.shards[place.shard as usize].set_state(InstanceState::Running);
+            instance.again.retain(|position| *position != place.shard);
             if !instance.has_waiting_shard() {
                 instance.set_stage(Stage::Started);
             }
-            Some(())
+            Some((instance.job, wake))
         })??;
         self.index.orphans.remove(&token);
-        self.edit_executor(executor, |executor| executor.attempts.insert(token, place));
+        self.edit_executor(uid, |executor| executor.attempts.insert(token, place));
+        self.set_shard_timer(place, wake);
+        self.jobs.get_mut(job)?.running += 1;
+        self.review_if_needed(job);
         Some(())
+    }
+}
+
+impl Instance {
+    fn latest_attempt(&mut self, place: Place) -> Option<&mut store::Attempt> {
+        self.shards.get_mut(place.shard as usize)?.attempts.last_mut()
+    }
+
+    fn run_again(&mut self, place: Place, counters: &mut store::Counters) {
+        self.again.push(place.shard);
+        if self.stage() == Stage::Started {
+            self.enqueue(counters);
+        }
+    }
+
+    fn record_result(&mut self, place: Place, mut result: api::AttemptResult, now: Millis) -> Option<Next> {
+        if result.outcome() == Outcome::Succeeded && !self.add_outputs(std::mem::take(&mut result.outputs)) {
+            fail_for_outputs(&mut result, &format!("outputs: those of all shards are over {} KiB", OUTPUT_BYTES >> 10));
+        }
+        let is_stopping = self.is_stopping();
+        let attempt = self.latest_attempt(place)?;
+        let outcome = match result.outcome() {
+            Outcome::Succeeded => Outcome::Succeeded,
+            _ if attempt.stopping && !is_stopping => Outcome::TimedOut,
+            // Nobody asked, so the executor gave the work up.
+            Outcome::Stopped if !is_stopping => Outcome::Lost,
+            Outcome::Unspecified => Outcome::Failed,
+            outcome => outcome,
+        };
+        attempt.set_outcome(outcome);
+        (attempt.ended, attempt.message, attempt.output_tail) = (now, result.message, result.output_tail.into());
+
+        let (policy, attempts) = (&self.definition.policy, &self.shards[place.shard as usize].attempts);
+        let losses = attempts.iter().filter(|attempt| attempt.outcome() == Outcome::Lost).count();
+        let failed = if outcome == Outcome::TimedOut { InstanceState::TimedOut } else { InstanceState::Failed };
+        Some(match outcome {
+            Outcome::Succeeded => Next::End(InstanceState::Succeeded),
+            _ if is_stopping => Next::End(stopped_state(self)),
+            Outcome::Lost if losses <= policy.retries_after_loss => Next::Move,
+            Outcome::Lost => Next::End(failed),
+            _ => policy.retry.wait_after(attempts.len() - losses).map_or(Next::End(failed), Next::RetryAfter),
+        })
+    }
+
+    /// False if there is no room for them.
+    fn add_outputs(&mut self, outputs: BTreeMap<String, String>) -> bool {
+        if outputs.is_empty() {
+            return true;
+        }
+        let earlier = self.extras.iter().flat_map(|extras| params::unpack(&extras.outputs));
+        let packed = params::pack(earlier.chain(outputs).collect::<BTreeMap<_, _>>());
+        let fits = packed.len() <= OUTPUT_BYTES;
+        if fits {
+            self.extras.get_or_insert_default().outputs = packed;
+        }
+        fits
     }
 }

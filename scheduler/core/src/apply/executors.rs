@@ -28,6 +28,12 @@ impl State {
             let is_gone =
                 |token: &u64| regrouped || ((restarted || *token <= last_token) && held.binary_search(token).is_err());
             let gone: Vec<u64> = known.attempts.keys().copied().filter(is_gone).collect();
+            let undelivered = known
+                .attempts
+                .iter()
+                .filter(|(token, _)| !restarted && **token > last_token && held.binary_search(token).is_err());
+            let undelivered: Vec<_> = undelivered.map(|(_, place)| *place).collect();
+            undelivered.into_iter().for_each(|place| self.restart_clock(place));
             for token in gone {
                 self.lose_attempt(record.uid, token, "the executor came back without it");
             }

@@ -2,12 +2,11 @@
 
 use quoron_common::time::Millis;
 use quoron_proto::{
-    api::instance::Kind,
+    api::{instance::Kind, job::Missed},
     store::{self, span::Reason},
 };
 
-use super::ledger::paused_until;
-use crate::{Rejection, State, model::Job};
+use crate::{Rejection, State, limits, model::Job};
 
 impl State {
     /// Fires each job that the plan still holds for. It is a rejection if there are none.
@@ -18,21 +17,48 @@ impl State {
 
     fn fire_job(&mut self, uid: u64, due: Millis, next: Millis, planned_at: u64) -> Result<(), Rejection> {
         let job = self.job_at_cursor(uid, due, planned_at)?;
-        if paused_until(&job.pauses, due).is_some() {
+        if self.paused_until(job, due).is_some() {
             let (timing, reason) = (job.definition.timing.clone(), Reason::Paused.into());
             self.edit_job(uid, |job| job.cursor = next);
-            self.record_miss(uid, store::Span { timing, first: due, last: due, count: 1, reason, following: next });
-        } else if job.backlog.is_empty() && job.unstarted == 0 && self.now() - due <= job.definition.policy.max_wait {
-            self.edit_job(uid, |job| job.cursor = next);
-            self.create_instance(
+            self.record_miss(
                 uid,
-                store::Instance { kind: Kind::Scheduled.into(), scheduled: due, ..Default::default() },
+                store::Span { timing, first: due, last: due, count: 1, reason, following: next, replayed: false },
             );
+        } else if self.fires_at_once(job, due) {
+            self.edit_job(uid, |job| job.cursor = next);
+            self.create_scheduled(uid, due);
+            return Ok(());
         } else {
-            self.edit_job(uid, |job| job.move_cursor_past(due, next));
-            self.review_backlog(uid);
+            self.defer_through(uid, due, next);
         }
+        self.review_job(uid);
         Ok(())
+    }
+
+    /// Otherwise the due time joins the backlog.
+    fn fires_at_once(&self, job: &Job, due: Millis) -> bool {
+        let policy = &job.definition.policy;
+        let is_idle = job.backlog.is_empty() && job.unstarted == 0;
+        if self.now() - due > limits::MISSED_AFTER.min(policy.max_wait) {
+            false
+        } else if policy.missed == Missed::All && is_idle {
+            // Even with no executor, so that users see one instance that says what it waits for.
+            true
+        } else if !self.is_served(policy) {
+            false
+        } else if policy.keeps_every_instance() {
+            is_idle
+        } else {
+            // It meets the overlap rule now. But if that would let it go, it must not pass the backlog.
+            job.backlog.is_empty() || !self.has_room_to_catch_up(job)
+        }
+    }
+
+    pub(super) fn create_scheduled(&mut self, uid: u64, due: Millis) {
+        self.create_instance(
+            uid,
+            store::Instance { kind: Kind::Scheduled.into(), scheduled: due, ..Default::default() },
+        );
     }
 
     pub(super) fn defer(&mut self, defer: store::Defer, planned_at: u64) -> Result<(), Rejection> {
@@ -40,8 +66,8 @@ impl State {
         let now = self.now();
         // The plan may be older than the batch; what has come due since then stays ahead of the cursor.
         let until = if defer.next == 0 { now } else { now.min(defer.next - 1) };
-        self.edit_job(defer.job, |job| job.move_cursor_past(until, defer.next));
-        self.review_backlog(defer.job);
+        self.defer_through(defer.job, until, defer.next);
+        self.review_job(defer.job);
         Ok(())
     }
 

@@ -1,77 +1,90 @@
-//! The life of an instance: made, let go by the overlap rule, stopped, and ended.
+//! The life of an instance of any kind: made, stopped, and ended.
 
-use quoron_common::or_default;
+use quoron_common::time::Millis;
 use quoron_proto::{
-    api::instance::{Kind, State as InstanceState},
+    api::instance::State as InstanceState,
     store::{
         self,
         instance::{Cause, Stage},
-        reply,
     },
 };
 
 use crate::{
-    Archived, InstanceId, Rejection, State,
+    Archived, State,
+    definition::digest,
+    limits,
     model::{Instance, is_running},
     state::next,
-    view,
+    view::reasons::ended_reason,
 };
 
 impl State {
-    pub(super) fn trigger(&mut self, trigger: store::Trigger) -> Result<reply::Result, Rejection> {
-        let name = trigger.job.unwrap_or_default();
-        let uid = self.find_job(&name.namespace, &name.name)?.uid;
-        let (kind, scheduled) = (Kind::Manual.into(), self.now());
-        let serial = self
-            .create_instance(uid, store::Instance { kind, scheduled, params: trigger.params, ..Default::default() });
-        self.instance_reply(serial.ok_or(Rejection::Stale)?)
-    }
-
-    pub(super) fn cancel(&mut self, cancel: &store::Cancel) -> Result<reply::Result, Rejection> {
-        let instance = InstanceId::parse(&cancel.id).and_then(|id| self.find_instance(&cancel.namespace, id));
-        let missing = || Rejection::not_found("instance", or_default(&cancel.namespace), &cancel.id);
-        let serial = instance.ok_or_else(missing)?.serial;
-        self.stop_instance(serial, Cause::Cancelled);
-        self.instance_reply(serial)
-    }
-
-    /// Makes an instance of the job's current definition. `record` has the kind, the time and what the trigger gave.
-    pub(super) fn create_instance(&mut self, uid: u64, record: store::Instance) -> Option<u64> {
-        let job = self.jobs.get_mut(uid)?;
+    /// Makes an instance of the job's current definition, and returns its serial.
+    ///
+    /// `record` has the kind, the scheduled time and whatever else is particular to it. With a cause, it ends at once.
+    pub(super) fn create_instance(&mut self, uid: u64, mut record: store::Instance) -> u64 {
+        let (serial, now) = (next(&mut self.counters.instance), self.now());
+        let Some(job) = self.jobs.get_mut(uid) else { return serial };
         let definition = job.definition.clone();
-        let record = store::Instance {
-            serial: next(&mut self.counters.instance),
+        let cause = record.cause();
+        record = store::Instance {
+            serial,
             job: uid,
             definition: definition.record.id,
             job_version: definition.record.job_version,
             state: InstanceState::Waiting.into(),
-            created: self.counters.now,
-            stage: Stage::Behind.into(),
-            wake: record.scheduled + definition.policy.max_wait + 1,
-            shard_total: 1,
+            created: if record.created == 0 { now } else { record.created },
+            shard_total: record.shard_total.max(1),
+            lane: if record.key.is_empty() { 0 } else { digest([&*record.key])[0] },
+            cause: Cause::Unspecified.into(),
             ..record
         };
         let mut instance = Instance { record, definition };
-        if job.live == 0 {
-            instance.enqueue(&mut self.counters);
-        }
         job.live += 1;
-        job.unstarted += u32::from(instance.holds_up_backlog());
-        let serial = instance.serial;
-        self.insert_instance(instance);
-        Some(serial)
+        if instance.is_scheduled() {
+            job.scheduled += 1;
+            job.unstarted += 1;
+        } else if instance.is_ordered() {
+            job.extras_mut().ordered += 1;
+        }
+        let is_alone = job.live == 1;
+        let cause = if cause == Cause::Unspecified && instance.expiry() <= now { Cause::WaitedTooLong } else { cause };
+        if instance.earliest_start() <= now && cause == Cause::Unspecified {
+            instance.wake = instance.expiry();
+            self.arrive(instance, is_alone);
+        } else {
+            instance.wake = instance.earliest_start();
+            instance.set_stage(Stage::Delayed);
+            self.insert_instance(instance);
+            if cause != Cause::Unspecified {
+                self.stop_instance(serial, cause);
+            }
+        }
+        serial
+    }
+
+    /// The instance's own timer has rung.
+    pub(super) fn wake_instance(&mut self, serial: u64) {
+        let Some(instance) = self.instances.get(serial) else { return };
+        if instance.started != 0 {
+            self.stop_instance(serial, Cause::Deadline);
+        } else if instance.expiry() <= self.now() {
+            self.stop_instance(serial, Cause::WaitedTooLong);
+        } else if let Some(mut instance) = self.remove_instance(serial) {
+            instance.wake = instance.expiry();
+            self.arrive(*instance, false);
+        }
     }
 
     /// Gives up the shards that wait, and asks executors to stop those that run. The instance ends when they have.
     pub(super) fn stop_instance(&mut self, serial: u64, cause: Cause) {
-        let Some(instance) = self.instances.get(serial).filter(|instance| instance.cause() == Cause::Unspecified)
-        else {
-            return;
-        };
+        let Some(instance) = self.instances.get(serial).filter(|instance| !instance.is_stopping()) else { return };
+        let uid = instance.job;
         let latest = instance.latest_attempts();
         let attempts: Vec<_> =
-            latest.map(|(_, attempt)| (attempt.executor, attempt.token, is_running(attempt))).collect();
-        for (executor, token, running) in attempts {
+            latest.map(|(place, attempt)| (place, attempt.executor, attempt.token, is_running(attempt))).collect();
+        for (place, executor, token, running) in attempts {
+            self.set_shard_timer(place, 0);
             if running {
                 self.edit_executor(executor, |executor| executor.stopping.insert(token));
             } else {
@@ -85,18 +98,19 @@ impl State {
             if instance.started != 0 {
                 instance.set_stage(Stage::Started);
             }
-            let mut running = 0;
+            let (mut running, stopped) = (0, stopped_state(instance));
             for shard in &mut instance.shards {
                 if let Some(attempt) = shard.attempts.last_mut().filter(|attempt| is_running(attempt)) {
                     attempt.stopping = true;
                     running += 1;
                 } else if shard.state() == InstanceState::Waiting {
-                    shard.set_state(state_for(cause));
+                    shard.set_state(stopped);
                 }
             }
             instance.settled = instance.shard_total - running;
         });
         self.end_if_settled(serial);
+        self.review_if_needed(uid);
     }
 
     /// Once every shard has a final state, moves the instance to the history and lets the next one go.
@@ -105,59 +119,66 @@ impl State {
             return;
         }
         let Some(mut instance) = self.remove_instance(serial) else { return };
-        let (uid, state, now) = (instance.job, final_state(&instance), self.now());
+        let (uid, lane, state) = (instance.job, instance.lane, final_state(&instance));
+        instance.set_state(state);
+        instance.ended = self.now();
+        (instance.stage, instance.turn, instance.wake, instance.settled, instance.lane) = (0, 0, 0, 0, 0);
+
         let Some(job) = self.jobs.get_mut(uid) else { return };
         job.live -= 1;
-        job.unstarted -= u32::from(instance.holds_up_backlog());
-        (job.last_state, job.last_ended) = (state.into(), now);
-        let (has_more, has_backlog) = (job.live > 0, !job.backlog.is_empty());
-
-        instance.set_state(state);
-        instance.ended = now;
-        (instance.stage, instance.turn, instance.wake, instance.settled) = (0, 0, 0, 0);
+        (job.last_state, job.last_ended) = (instance.state, instance.ended);
+        if instance.is_scheduled() {
+            job.scheduled -= 1;
+            job.unstarted -= u32::from(instance.started == 0);
+        }
+        if state != InstanceState::Succeeded || job.extras.is_some() {
+            let extras = job.extras_mut();
+            extras.ordered -= u32::from(instance.is_ordered());
+            extras.last_reason =
+                if state == InstanceState::Succeeded { String::new() } else { ended_reason(&instance) };
+            if state == InstanceState::Expired && instance.is_scheduled() {
+                extras.expired.drain(..(extras.expired.len() + 1).saturating_sub(limits::EXPIRED_TO_REPLAY));
+                extras.expired.push(instance.scheduled);
+            }
+            job.extras.take_if(|extras| **extras == store::JobExtras::default());
+        }
+        if job.live > 0 {
+            self.let_next_go(uid, lane);
+        }
+        self.note_ending(&instance);
         self.archive(Archived::Instance(instance));
-        let first = if has_more { self.index.lanes.of_job(uid).next().copied() } else { None };
-        if let Some(first) = first.filter(|first| first.behind) {
-            self.edit_instance(first.serial, Instance::enqueue);
-        }
-        if has_backlog {
-            self.review_backlog(uid);
-        }
-    }
-
-    /// The instance may have ended in this very command.
-    fn instance_reply(&self, serial: u64) -> Result<reply::Result, Rejection> {
-        let just_ended = || {
-            self.effects.archived.iter().rev().find_map(|archived| match archived {
-                Archived::Instance(it) if it.serial == serial => {
-                    Some(view::ended_instance(it.definition.namespace(), it.definition.name(), it))
-                }
-                _ => None,
-            })
-        };
-        let view = self.instances.get(serial).map(|instance| self.instance_view(instance)).or_else(just_ended);
-        Ok(reply::Result::Instance(Box::new(view.ok_or(Rejection::Stale)?)))
     }
 }
 
 impl Instance {
-    /// Goes to the back of its group's queue.
-    pub(super) fn enqueue(&mut self, counters: &mut store::Counters) {
-        self.set_stage(Stage::Queued);
-        self.turn = next(&mut counters.turn);
+    fn earliest_start(&self) -> Millis {
+        self.scheduled + if self.is_scheduled() { self.definition.jitter } else { 0 }
+    }
+
+    /// The first moment at which it is too late to start. For work that was asked for, it counts from the request.
+    fn expiry(&self) -> Millis {
+        let from = if self.is_scheduled() { self.earliest_start() } else { self.scheduled.max(self.created) };
+        from + self.definition.policy.max_wait + 1
     }
 }
 
-pub(super) fn state_for(cause: Cause) -> InstanceState {
-    match cause {
+/// The state that its cause gives a stopped instance and its unfinished shards.
+pub(super) fn stopped_state(instance: &Instance) -> InstanceState {
+    match instance.cause() {
         Cause::Unspecified => InstanceState::Failed,
+        Cause::Replaced if instance.started != 0 => InstanceState::Cancelled,
         Cause::Cancelled | Cause::JobDeleted => InstanceState::Cancelled,
+        Cause::Overlap | Cause::Coalesced | Cause::Replaced | Cause::Skipped => InstanceState::Skipped,
         Cause::WaitedTooLong => InstanceState::Expired,
+        Cause::Deadline => InstanceState::TimedOut,
     }
 }
 
 /// Work that was done before a stop reached it counts as done.
 fn final_state(instance: &Instance) -> InstanceState {
-    let succeeded = instance.shards.iter().filter(|shard| shard.state() == InstanceState::Succeeded).count();
-    if succeeded == instance.shard_total as usize { InstanceState::Succeeded } else { state_for(instance.cause()) }
+    match instance.shards.iter().map(store::Shard::state).find(|state| *state != InstanceState::Succeeded) {
+        None if instance.shards.len() == instance.shard_total as usize => InstanceState::Succeeded,
+        Some(failure) if !instance.is_stopping() => failure,
+        _ => stopped_state(instance),
+    }
 }

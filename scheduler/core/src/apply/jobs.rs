@@ -1,70 +1,44 @@
 //! Creating, changing, pausing and deleting jobs.
 
-use std::collections::BTreeSet;
-
-use prost::Message;
 use quoron_proto::{
     api::{self, applied_job::Change},
-    store::{self, instance::Cause, put_jobs::Mode, reply},
+    store::{self, reply},
 };
 
-use crate::{Invalid, Rejection, State, limits, model::Job, state::next};
+use crate::{Rejection, State, edits::check_room_to_edit, model::Job, policy::GroupId, state::next};
 
 impl State {
-    /// All of the jobs or none: every check comes before the first change.
+    /// All of the changes or none: every check comes before the first change.
     pub(super) fn put_jobs(&mut self, put: store::PutJobs) -> Result<reply::Result, Rejection> {
-        let decode = |put: &store::PutJob| api::Job::decode(&*put.spec).map_err(|error| Invalid::new("job", error));
-        let specs = put.jobs.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
-        let mut names = BTreeSet::new();
-        for (job, spec) in put.jobs.iter().zip(&specs) {
-            if !names.insert((&spec.namespace, &spec.name)) {
-                return Err(Invalid::new("name", format!("the job {:?} is given twice", spec.name)).into());
-            }
-            self.check_put(put.mode(), job, spec)?;
-        }
-        let results = put.jobs.into_iter().zip(&specs).map(|(job, spec)| self.put_job(job, spec)).collect();
-        Ok(reply::Result::Applied(api::ApplyJobsResponse { results }))
-    }
-
-    fn check_put(&self, mode: Mode, put: &store::PutJob, spec: &api::Job) -> Result<(), Rejection> {
-        match self.find_job(&spec.namespace, &spec.name) {
-            Ok(_) if mode == Mode::Create => {
-                Err(Rejection::AlreadyExists(format!("the job {:?} already exists; update it instead", spec.name)))
-            }
-            Ok(job) => check_version(job, put.version).and_then(|()| check_room_to_edit(job)),
-            Err(missing) if mode == Mode::Update || put.version != 0 => Err(missing),
-            Err(_) => Ok(()),
-        }
+        let specs = self.check_edits(&put)?;
+        let mut results: Vec<_> = put.jobs.into_iter().zip(&specs).map(|(job, spec)| self.put_job(job, spec)).collect();
+        results.extend(put.deletions.iter().map(|deletion| self.delete_job(deletion)));
+        let groups = put.groups.iter().map(|group| self.group_result(group)).collect();
+        put.groups.into_iter().for_each(|group| self.limit_group(group));
+        Ok(reply::Result::Applied(api::ApplyJobsResponse { results, groups }))
     }
 
     fn put_job(&mut self, put: store::PutJob, spec: &api::Job) -> api::AppliedJob {
-        let now = self.now();
+        let (change, previous) = self.change_for(&put, spec);
+        let (now, is_new) = (self.now(), change == Change::Created);
+        // A job that is made again after its deletion goes on from its old record, and so keeps its ledger.
         let known = self.job_named(&spec.namespace, &spec.name);
-        let (uid, version) = known.map_or((self.counters.job + 1, 1), |job| (job.uid, job.version + 1));
-        let current = known.filter(|job| !job.is_deleted());
-        let is_redefined = current.is_none_or(|job| job.definition.record.spec != put.spec);
-        let was_paused = current.is_some_and(Job::is_paused);
-        let paused = put.paused.unwrap_or(was_paused);
-        let (change, previous) = match current {
-            None => (Change::Created, None),
-            Some(job) if is_redefined || paused != was_paused => (Change::Updated, Some(self.job_view(job))),
-            Some(_) => (Change::Unchanged, None),
-        };
-        if is_redefined {
+        let (uid, job_version) = known.map_or((self.counters.job + 1, 1), |job| (job.uid, job.version + 1));
+        let paused = put.paused.unwrap_or(!is_new && known.is_some_and(Job::is_paused));
+        if is_new || known.is_some_and(|job| job.definition.record.spec != put.spec) {
             let id = next(&mut self.counters.definition);
-            let definition =
-                self.definitions.build(store::Definition { id, job_version: version, spec: put.spec }, spec);
+            let definition = self.definitions.build(store::Definition { id, job_version, spec: put.spec }, spec);
             if uid > self.counters.job {
                 let record = store::Job { uid: next(&mut self.counters.job), ..store::Job::default() };
                 self.insert_job(Job { record, definition: definition.clone() });
             }
+            if is_new || self.jobs.get(uid).is_some_and(|job| job.definition.timing != definition.timing) {
+                // An edit never fires for the past, even in a batch that was planned long before it was applied.
+                self.defer_through(uid, now, if put.first_due > now { put.first_due } else { 0 });
+            }
             self.edit_job(uid, |job| {
-                if change == Change::Created {
+                if is_new {
                     (job.created, job.deleted) = (now, 0);
-                }
-                if change == Change::Created || job.definition.timing != definition.timing {
-                    // A new leader's clock may be behind the state's, and an edit never fires for the past.
-                    job.move_cursor_past(now, if put.first_due > now { put.first_due } else { 0 });
                 }
                 (job.record.definition, job.definition) = (id, definition);
             });
@@ -75,31 +49,45 @@ impl State {
         api::AppliedJob { job: self.jobs.get(uid).map(|job| self.job_view(job)), change: change.into(), previous }
     }
 
+    fn delete_job(&mut self, deletion: &store::DeleteJob) -> api::AppliedJob {
+        let result = self.deletion_result(deletion);
+        let Some(uid) = result.job.as_ref().map(|job| job.uid).filter(|_| result.change() == Change::Deleted) else {
+            return result;
+        };
+        let (now, last_serial) = (self.now(), self.counters.instance);
+        self.defer_through(uid, now, 0);
+        self.revise(uid, |job| {
+            job.deleted = now;
+            job.backlog.iter_mut().for_each(|stretch| stretch.abandoned = true);
+            // There may be too many instances to cancel in one step, so that is left to the job's upkeep.
+            if job.live > 0 {
+                job.extras_mut().cancel_through = last_serial;
+            }
+        });
+        api::AppliedJob { job: self.jobs.get(uid).map(|job| self.job_view(job)), ..result }
+    }
+
     pub(super) fn pause_job(&mut self, pause: store::PauseJob) -> Result<reply::Result, Rejection> {
         let name = pause.job.unwrap_or_default();
         let job = self.find_job(&name.namespace, &name.name)?;
         let (uid, now) = (job.uid, self.now());
         if job.is_paused() != pause.paused {
-            check_room_to_edit(job)?;
+            if pause.paused {
+                check_room_to_edit(job)?;
+            }
             self.revise(uid, |job| job.set_paused(pause.paused, now));
         }
-        self.job_reply(uid)
+        Ok(reply::Result::Job(Box::new(self.get_job(&name.namespace, &name.name)?)))
     }
 
-    pub(super) fn delete_job(&mut self, delete: store::DeleteJob) -> Result<reply::Result, Rejection> {
-        let name = delete.job.unwrap_or_default();
-        let job = self.find_job(&name.namespace, &name.name)?;
-        check_version(job, delete.version)?;
-        let (uid, now) = (job.uid, self.now());
-        self.revise(uid, |job| {
-            job.deleted = now;
-            job.move_cursor_past(now, 0);
-            job.backlog.iter_mut().for_each(|stretch| stretch.abandoned = true);
-        });
-        let live: Vec<u64> = self.index.lanes.of_job(uid).map(|key| key.serial).collect();
-        // From the back, so that ending one does not let the next go.
-        live.into_iter().rev().for_each(|serial| self.stop_instance(serial, Cause::JobDeleted));
-        self.job_reply(uid)
+    pub(crate) fn limit_group(&mut self, group: api::Group) {
+        let id = GroupId::new(&group.namespace, &group.name);
+        self.index.groups.dirty.insert(id);
+        if group.max_running == 0 {
+            self.group_limits.remove(&id)
+        } else {
+            self.group_limits.insert(id, group)
+        };
     }
 
     /// Makes a change that users see as a new version.
@@ -110,32 +98,6 @@ impl State {
             job.version += 1;
             job.updated = now;
         });
-        self.review_backlog(uid);
+        self.review_job(uid);
     }
-
-    fn job_reply(&self, uid: u64) -> Result<reply::Result, Rejection> {
-        Ok(reply::Result::Job(Box::new(self.job_view(self.jobs.get(uid).ok_or(Rejection::Stale)?))))
-    }
-}
-
-fn check_version(job: &Job, expected: u64) -> Result<(), Rejection> {
-    if expected != 0 && expected != job.version {
-        return Err(Rejection::VersionConflict {
-            job: job.definition.name().to_owned(),
-            expected,
-            actual: job.version,
-        });
-    }
-    Ok(())
-}
-
-/// While a job has a backlog, each edit or pause adds a part to it.
-fn check_room_to_edit(job: &Job) -> Result<(), Rejection> {
-    if job.backlog.len() + job.pauses.len() >= limits::BACKLOG_PARTS {
-        let name = job.definition.name();
-        return Err(Rejection::Exhausted(format!(
-            "the job {name:?} has been changed too often while it has a backlog"
-        )));
-    }
-    Ok(())
 }

@@ -5,19 +5,29 @@
 //! entry, and so do a result and the start of whatever waited for it.
 
 mod attempts;
-pub(crate) mod backlog;
+mod backlog;
+mod children;
 mod dispatch;
 pub(crate) mod executors;
 mod fire;
+pub(crate) mod gate;
 mod instances;
 mod jobs;
-mod ledger;
+pub(crate) mod ledger;
+mod orders;
+mod overlap;
+pub(crate) mod triggers;
+mod upkeep;
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    fmt,
+    sync::Arc,
+};
 
 use quoron_proto::store::{self, command::Action, reply};
 
-use crate::{Definition, Rejection, State, definition::GroupId, limits, model::Instance};
+use crate::{Definition, Rejection, State, index::Timer, limits, model::Instance, policy::GroupId};
 
 pub type Outcome = Result<store::Reply, Rejection>;
 
@@ -32,8 +42,12 @@ pub struct Effects {
     pub receipts: Vec<store::Receipt>,
     /// Executors whose streams have something new to look at.
     pub woken: BTreeSet<u64>,
+    /// The serials of instances that have changed, with repeats.
+    pub changed: Vec<u64>,
     /// Groups that gained a ready executor.
     reinforced: BTreeSet<GroupId>,
+    /// Endings that other jobs wait for. A list, because telling one job may end an instance of it in turn.
+    endings: VecDeque<children::Ending>,
 }
 
 impl fmt::Debug for Effects {
@@ -58,13 +72,14 @@ impl State {
                 self.effects.receipts.push(receipt);
             }
             self.effects.outcomes.push(outcome);
+            self.tell_children();
         }
         for group in std::mem::take(&mut self.effects.reinforced) {
             self.review_stalled(group);
         }
-        if self.ring_timers() {
-            self.dispatch();
-        }
+        self.ring_timers();
+        self.dispatch();
+        self.tell_children();
         std::mem::take(&mut self.effects)
     }
 
@@ -74,10 +89,15 @@ impl State {
             Action::Defer(defer) => self.defer(defer, planned_at)?,
             Action::Draw(draw) => self.draw(draw, planned_at)?,
             Action::PutJobs(put) => return self.put_jobs(put).map(Some),
-            Action::DeleteJob(delete) => return self.delete_job(delete).map(Some),
             Action::PauseJob(pause) => return self.pause_job(pause).map(Some),
             Action::Trigger(trigger) => return self.trigger(trigger).map(Some),
             Action::Cancel(cancel) => return self.cancel(&cancel).map(Some),
+            Action::Retry(retry) => return self.retry(retry).map(Some),
+            Action::PlaceOrder(order) => return self.place_order(order).map(Some),
+            Action::CancelBackfill(job) => return self.cancel_backfill(&job).map(Some),
+            Action::UpdateNamespace(update) => {
+                return Ok(Some(reply::Result::Namespace(self.update_namespace(update))));
+            }
             Action::Register(register) => return self.register(*register).map(Some),
             Action::SetHealth(set) => self.set_health(set)?,
             Action::Deregister(deregister) => self.deregister(deregister.executor)?,
@@ -86,17 +106,22 @@ impl State {
         Ok(None)
     }
 
-    /// False if some are left for the next batch. Dispatch then waits, or it might start what has expired.
-    fn ring_timers(&mut self) -> bool {
-        for _ in 0..limits::STEPS_IN_A_BATCH {
-            match self.index.timers.first() {
-                Some(&(time, serial)) if time <= self.now() => {
-                    self.stop_instance(serial, store::instance::Cause::WaitedTooLong)
-                }
-                _ => return true,
+    /// What is over the batch's budget rings in the next.
+    fn ring_timers(&mut self) {
+        let mut steps = 0;
+        while steps < limits::STEPS_IN_A_BATCH
+            && let Some(&(time, timer)) = self.index.timers.first()
+            && time <= self.now()
+        {
+            match timer {
+                Timer::Instance(serial) => self.wake_instance(serial),
+                Timer::Shard(place) => self.wake_shard(place),
+                Timer::Join(id) => self.expire_join(id),
+                Timer::Job(uid) => steps += self.upkeep(uid),
             }
+            steps += 1;
+            self.tell_children();
         }
-        false
     }
 
     fn archive(&mut self, archived: Archived) {

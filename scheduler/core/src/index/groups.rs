@@ -1,11 +1,14 @@
 //! Each group's executors, and the instances that wait for them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::swap;
 use crate::{
-    definition::{GroupId, Policy, PoolId},
     model::{Executor, Instance},
+    policy::{GroupId, Policy, PoolId},
 };
 
 /// A group exists while it has a member or a queue.
@@ -19,6 +22,8 @@ pub struct Groups {
 #[derive(Default, Debug, PartialEq)]
 pub struct Group {
     pub members: BTreeSet<u64>,
+    /// The attempts that they hold.
+    pub running: usize,
     /// The ready members that have a free slot, least loaded first.
     pub vacancies: BTreeSet<Vacancy>,
     /// One queue for each pool, so that work that nobody can take does not hold up the rest.
@@ -27,13 +32,16 @@ pub struct Group {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueKey {
+    background: bool,
+    priority: Reverse<i32>,
     turn: u64,
     pub serial: u64,
 }
 
 impl QueueKey {
     pub fn of(instance: &Instance) -> Self {
-        Self { turn: instance.turn, serial: instance.serial }
+        let priority = Reverse(instance.definition.policy.priority);
+        Self { background: instance.background, priority, turn: instance.turn, serial: instance.serial }
     }
 }
 
@@ -45,14 +53,19 @@ pub struct Vacancy {
     pub executor: u64,
 }
 
-impl Vacancy {
-    pub fn of(executor: &Executor) -> Option<Self> {
+/// An executor's marks.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Load {
+    running: usize,
+    vacancy: Option<Vacancy>,
+}
+
+impl Load {
+    pub fn of(executor: &Executor) -> Self {
         let (taken, slots) = (executor.attempts.len() as u64, u64::from(executor.registration.slots));
-        (executor.is_ready() && taken < slots).then(|| Self {
-            load: (taken << 32) / slots,
-            last_token: executor.last_token,
-            executor: executor.uid,
-        })
+        let vacancy =
+            || Vacancy { load: (taken << 32) / slots, last_token: executor.last_token, executor: executor.uid };
+        Self { running: executor.attempts.len(), vacancy: (executor.is_ready() && taken < slots).then(vacancy) }
     }
 }
 
@@ -71,19 +84,22 @@ impl Groups {
         self.edit(executor.group, |group| {
             group.members.insert(executor.uid);
         });
-        self.move_vacancy(executor.group, None, Vacancy::of(executor));
+        self.move_load(executor.group, Load::default(), Load::of(executor));
     }
 
     pub(super) fn leave(&mut self, executor: &Executor) {
-        self.move_vacancy(executor.group, Vacancy::of(executor), None);
+        self.move_load(executor.group, Load::of(executor), Load::default());
         self.edit(executor.group, |group| {
             group.members.remove(&executor.uid);
         });
     }
 
-    pub fn move_vacancy(&mut self, id: GroupId, before: Option<Vacancy>, after: Option<Vacancy>) {
+    pub fn move_load(&mut self, id: GroupId, before: Load, after: Load) {
         if before != after {
-            self.edit(id, |group| swap(&mut group.vacancies, before, after));
+            self.edit(id, |group| {
+                group.running = group.running + after.running - before.running;
+                swap(&mut group.vacancies, before.vacancy, after.vacancy);
+            });
         }
     }
 

@@ -13,15 +13,19 @@ use std::{
 };
 
 use quoron_common::time::Millis;
-use quoron_proto::store::instance::Stage;
+use quoron_proto::{
+    api::Quota,
+    store::{self, instance::Stage},
+};
 
 pub use self::{
-    groups::{Groups, QueueKey, Vacancy},
-    lanes::{LaneKey, Lanes},
+    groups::{Groups, Load, QueueKey},
+    lanes::{Held, HeldKey, LaneKey, Lanes},
 };
 use crate::{
-    definition::GroupId,
+    definition::{history_key, path_of},
     model::{Executor, Instance, Job, Place},
+    policy::{GroupId, Policy},
 };
 
 #[derive(Default, Debug, PartialEq)]
@@ -35,59 +39,137 @@ pub struct Index {
     /// Jobs by when their backlog needs the planner.
     pub draws: BTreeSet<(Millis, u64)>,
     pub stalled: BTreeSet<(GroupId, u64)>,
-    /// Instances by when their timer rings.
-    pub timers: BTreeSet<(Millis, u64)>,
+    /// Jobs by the history key of each of their parents.
+    pub children: BTreeSet<(u64, u64)>,
+    pub timers: BTreeSet<(Millis, Timer)>,
+    /// Every instance, as its job, scheduled time and serial.
+    pub live: BTreeSet<(u64, Millis, u64)>,
     pub lanes: Lanes,
+    pub held: Held,
     pub groups: Groups,
     /// Lost attempts that have no replacement yet, by token. Their executor may still come back with them.
     pub orphans: BTreeMap<u64, Place>,
+    /// Join ids by job and scheduled time.
+    pub joins: BTreeMap<(u64, Millis), u64>,
+    /// Joins that are kept only in case a parent runs again, as their job, `skipped`, expiry and id.
+    pub idle_joins: BTreeSet<(u64, bool, Millis, u64)>,
+    /// By the history key of the namespace.
+    pub usage: BTreeMap<u64, Quota>,
 }
 
-#[derive(Clone, Copy, Default)]
+/// What apply must look at when its time comes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    Instance(u64),
+    Shard(Place),
+    Join(u64),
+    Job(u64),
+}
+
+#[derive(Default)]
 pub struct JobMarks {
-    fire: Option<(Millis, u64)>,
-    draw: Option<(Millis, u64)>,
+    cursor: Millis,
+    backlog_wake: Millis,
+    upkeep: Millis,
     stalled: Option<(GroupId, u64)>,
+    /// Set if it has parents.
+    policy: Option<Arc<Policy>>,
 }
 
 impl JobMarks {
     pub fn of(job: &Job) -> Self {
+        let policy = &job.definition.policy;
         Self {
-            fire: timer(job.cursor, job.uid),
-            draw: timer(job.backlog_wake, job.uid),
-            stalled: job.stalled.then(|| (job.definition.policy.group, job.uid)),
+            cursor: job.cursor,
+            backlog_wake: job.backlog_wake,
+            upkeep: job.upkeep,
+            stalled: job.stalled.then(|| (policy.group, job.uid)),
+            policy: (!policy.after.is_empty() && !job.is_deleted()).then(|| Arc::clone(policy)),
         }
+    }
+
+    fn parents(&self) -> impl Iterator<Item = u64> {
+        self.policy.iter().flat_map(|policy| policy.after.iter().map(|parent| history_key(&policy.namespace, parent)))
     }
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct InstanceMarks {
-    timer: Option<(Millis, u64)>,
+    wake: Millis,
+    live: Option<(u64, Millis, u64)>,
     lane: Option<LaneKey>,
+    held: Option<HeldKey>,
     queue: Option<QueueKey>,
+    usage: Quota,
 }
 
 impl InstanceMarks {
     pub fn of(instance: &Instance) -> Self {
+        let stage = instance.stage();
+        let is_delayed = stage == Stage::Delayed;
+        let bytes = (instance.params.len() + instance.key.len()) as u64;
+        let usage = Quota { instances: u64::from(!is_delayed), delayed: u64::from(is_delayed), bytes, jobs: 0 };
         Self {
-            timer: timer(instance.wake, instance.serial),
-            lane: Some(LaneKey::of(instance)),
-            queue: (instance.stage() == Stage::Queued).then(|| QueueKey::of(instance)),
+            wake: instance.wake,
+            live: Some((instance.job, instance.scheduled, instance.serial)),
+            lane: (!is_delayed && !instance.parallel).then(|| LaneKey::of(instance)),
+            held: matches!(stage, Stage::Held | Stage::Released).then(|| HeldKey::of(instance)),
+            queue: matches!(stage, Stage::Queued | Stage::Released).then(|| QueueKey::of(instance)),
+            usage: if instance.is_scheduled() { Quota::default() } else { usage },
         }
     }
 }
 
+const ONE_JOB: Quota = Quota { instances: 0, delayed: 0, bytes: 0, jobs: 1 };
+
 impl Index {
-    pub fn move_job(&mut self, before: JobMarks, after: JobMarks) {
-        swap(&mut self.fires, before.fire, after.fire);
-        swap(&mut self.draws, before.draw, after.draw);
+    pub fn add_job(&mut self, job: &Job) {
+        self.job_paths.insert(job.definition.path.clone(), job.uid);
+        self.move_usage(job.definition.namespace_key(), Quota::default(), ONE_JOB);
+        self.move_job(job.uid, JobMarks::default(), JobMarks::of(job));
+    }
+
+    pub fn remove_job(&mut self, job: &Job) {
+        self.job_paths.remove(&job.definition.path);
+        self.move_usage(job.definition.namespace_key(), ONE_JOB, Quota::default());
+        self.move_job(job.uid, JobMarks::of(job), JobMarks::default());
+    }
+
+    pub fn move_job(&mut self, uid: u64, before: JobMarks, after: JobMarks) {
+        swap(&mut self.fires, timer(before.cursor, uid), timer(after.cursor, uid));
+        swap(&mut self.draws, timer(before.backlog_wake, uid), timer(after.backlog_wake, uid));
         swap(&mut self.stalled, before.stalled, after.stalled);
+        self.move_timer(Timer::Job(uid), before.upkeep, after.upkeep);
+        if before.policy != after.policy {
+            before.parents().for_each(|parent| swap(&mut self.children, Some((parent, uid)), None));
+            self.children.extend(after.parents().map(|parent| (parent, uid)));
+        }
     }
 
     pub fn move_instance(&mut self, instance: &Instance, before: InstanceMarks, after: InstanceMarks) {
-        swap(&mut self.timers, before.timer, after.timer);
+        self.move_timer(Timer::Instance(instance.serial), before.wake, after.wake);
+        swap(&mut self.live, before.live, after.live);
         swap(&mut self.lanes.0, before.lane, after.lane);
+        swap(&mut self.held.0, before.held, after.held);
         self.groups.move_in_queue(&instance.definition.policy, before.queue, after.queue);
+        self.move_usage(instance.definition.namespace_key(), before.usage, after.usage);
+    }
+
+    pub fn move_timer(&mut self, of: Timer, before: Millis, after: Millis) {
+        swap(&mut self.timers, timer(before, of), timer(after, of));
+    }
+
+    pub fn mark_join(&mut self, join: &store::Join, is_present: bool) {
+        let idle = (!join.pending).then_some((join.job, join.skipped, join.expires, join.id));
+        if is_present {
+            self.joins.insert((join.job, join.scheduled), join.id);
+            self.idle_joins.extend(idle);
+            self.move_timer(Timer::Join(join.id), 0, join.expires);
+        } else {
+            self.joins.remove(&(join.job, join.scheduled));
+            swap(&mut self.idle_joins, idle, None);
+            self.move_timer(Timer::Join(join.id), join.expires, 0);
+        }
     }
 
     pub fn add_executor(&mut self, executor: &Executor) {
@@ -99,14 +181,27 @@ impl Index {
         self.executor_paths.remove(&executor_path(executor));
         self.groups.leave(executor);
     }
+
+    fn move_usage(&mut self, namespace: u64, before: Quota, after: Quota) {
+        if before != after {
+            let usage = self.usage.entry(namespace).or_default();
+            usage.instances = usage.instances + after.instances - before.instances;
+            usage.delayed = usage.delayed + after.delayed - before.delayed;
+            usage.bytes = usage.bytes + after.bytes - before.bytes;
+            usage.jobs = usage.jobs + after.jobs - before.jobs;
+            if *usage == Quota::default() {
+                self.usage.remove(&namespace);
+            }
+        }
+    }
 }
 
 fn executor_path(executor: &Executor) -> String {
-    crate::definition::path_of(&executor.registration.namespace, &executor.registration.id)
+    path_of(&executor.registration.namespace, &executor.registration.id)
 }
 
-fn timer(time: Millis, id: u64) -> Option<(Millis, u64)> {
-    (time != 0).then_some((time, id))
+fn timer<T>(time: Millis, of: T) -> Option<(Millis, T)> {
+    (time != 0).then_some((time, of))
 }
 
 fn swap<K: Ord>(set: &mut BTreeSet<K>, before: Option<K>, after: Option<K>) {

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use quoron_common::time::to_timestamp;
 use quoron_proto::api;
 
-use crate::{InstanceId, Rejection, State, apply::executors::replaced_message, model::Place};
+use crate::{InstanceId, Rejection, State, apply::executors::replaced_message, model::Place, params};
 
 /// A message is cut after this much, so that it stays well under gRPC's default limit.
 const MESSAGE_BYTES: usize = 1 << 20;
@@ -60,17 +60,16 @@ impl Outbox {
 /// With a bound on the part of its size that users control.
 fn assignment(state: &State, token: u64, place: Place) -> Option<(api::Assignment, usize)> {
     let instance = state.instances.get(place.serial)?;
-    let shard = instance.shards.get(place.shard)?;
+    let shard = instance.shards.get(place.shard as usize)?;
     let mut job = instance.definition.spec();
-    let mut size = instance.definition.record.spec.len();
-    for param in &instance.params {
-        job.params.insert(param.name.clone(), param.value.clone());
-        size += param.name.len() + param.value.len() + 8;
-    }
+    let size = instance.definition.record.spec.len() + 3 * instance.params.len();
+    job.params.extend(params::unpack(&instance.params));
     let id = InstanceId::of(&job.name, instance).to_string();
+    let origin =
+        instance.extras.as_ref().map(|extras| &extras.origin).filter(|origin| !origin.is_empty()).unwrap_or(&id);
     let assignment = api::Assignment {
         token,
-        idempotency_key: format!("{}/{}/{id}/{}", job.namespace, instance.job, shard.index),
+        idempotency_key: format!("{}/{}/{origin}/{}", job.namespace, instance.job, shard.index),
         instance: id,
         job: job.name,
         scheduled_time: to_timestamp(instance.scheduled),
@@ -79,6 +78,8 @@ fn assignment(state: &State, token: u64, place: Place) -> Option<(api::Assignmen
         shard_index: shard.index,
         shard_total: instance.shard_total,
         params: job.params,
+        key: instance.key.clone(),
+        kill_grace: job.kill_grace,
         handler: job.handler,
         command: job.command,
         argv: job.argv,

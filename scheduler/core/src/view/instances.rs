@@ -1,21 +1,15 @@
-//! Instances, with the reason for each one's state in words.
+//! Instances.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
 use quoron_common::time::{Millis, to_timestamp};
 use quoron_proto::{
-    api::{self, attempt::Outcome, instance::State as InstanceState},
-    store::{
-        self,
-        instance::{Cause, Stage},
-    },
+    api::{self, instance::State as InstanceState},
+    store,
 };
 
-use super::jobs::no_executor;
-use crate::{
-    InstanceId, State,
-    model::{Instance, is_running},
-};
+use super::reasons::ended_reason;
+use crate::{InstanceId, State, model::Instance, params};
 
 /// Where an instance stands in a list, which runs from the greatest position down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,23 +50,45 @@ impl State {
 
     /// The live instances that a query asks for, in list order, without their shards.
     pub fn list_instances(&self, query: &InstanceQuery) -> Vec<(Position, api::Instance)> {
-        let mut greatest = BinaryHeap::new();
-        let consider = |instance: &Instance| {
-            let position = Position::of(instance);
-            if query.covers(position) && query.states.contains(&instance.state()) {
-                greatest.push(Reverse(position));
-                if greatest.len() > query.limit {
-                    greatest.pop();
-                }
-            }
-        };
-        if query.job.is_empty() {
-            self.instances.iter().filter(|it| it.definition.namespace() == query.namespace).for_each(consider);
-        } else if let Some(job) = self.job_named(&query.namespace, &query.job) {
-            self.index.lanes.of_job(job.uid).filter_map(|key| self.instances.get(key.serial)).for_each(consider);
+        let is_wanted =
+            |instance: &&Instance| query.covers(Position::of(instance)) && query.states.contains(&instance.state());
+        let entry = |instance: &Instance| (Position::of(instance), self.instance_summary(instance));
+        if !query.states.iter().any(|state| matches!(state, InstanceState::Waiting | InstanceState::Running)) {
+            return Vec::new();
         }
-        let found = greatest.into_sorted_vec().into_iter().filter_map(|Reverse(at)| self.instances.get(at.serial));
-        found.map(|instance| (Position::of(instance), self.instance_summary(instance))).collect()
+        if !query.job.is_empty() {
+            let job = self.job_named(&query.namespace, &query.job).map_or(0, |job| job.uid);
+            let instances = self.live_instances(job, query.from..=query.below.scheduled).rev();
+            return instances.filter(is_wanted).take(query.limit).map(entry).collect();
+        }
+        let mut greatest = BinaryHeap::new();
+        for instance in
+            self.instances.iter().filter(is_wanted).filter(|it| it.definition.namespace() == query.namespace)
+        {
+            greatest.push(Reverse(Position::of(instance)));
+            if greatest.len() > query.limit {
+                greatest.pop();
+            }
+        }
+        greatest
+            .into_sorted_vec()
+            .into_iter()
+            .filter_map(|Reverse(at)| self.instances.get(at.serial))
+            .map(entry)
+            .collect()
+    }
+
+    /// The serials of the live instances after `after`, in order.
+    pub fn live_serials(&self, after: u64) -> impl Iterator<Item = u64> {
+        self.instances.iter_after(after).map(|instance| instance.serial)
+    }
+
+    /// An instance without its shards, if it is live and of this job. An empty `job` stands for any.
+    pub fn live_summary(&self, serial: u64, namespace: &str, job: &str) -> Option<api::Instance> {
+        let instance = self.instances.get(serial)?;
+        let is_wanted =
+            instance.definition.namespace() == namespace && (job.is_empty() || instance.definition.name() == job);
+        is_wanted.then(|| self.instance_summary(instance))
     }
 
     pub(crate) fn instance_view(&self, instance: &Instance) -> api::Instance {
@@ -82,53 +98,15 @@ impl State {
     fn instance_summary(&self, instance: &Instance) -> api::Instance {
         summary(instance.definition.namespace(), instance.definition.name(), instance, self.live_reason(instance))
     }
-
-    fn live_reason(&self, instance: &Instance) -> String {
-        let policy = &instance.definition.policy;
-        match instance.stage() {
-            _ if instance.cause() != Cause::Unspecified => format!("stopping: {}", cause_in_words(instance.cause())),
-            Stage::Behind => {
-                let first = self.index.lanes.of_job(instance.job).next().and_then(|key| self.instances.get(key.serial));
-                let id = first.map(|first| InstanceId::of(first.definition.name(), first).to_string());
-                format!("waiting for the previous instance, {}", id.unwrap_or_default())
-            }
-            Stage::Queued if self.is_served(policy) => {
-                format!("waiting for a free slot in the group {:?}", policy.group_name)
-            }
-            Stage::Queued => format!("waiting for an executor: {}", no_executor(policy)),
-            Stage::Started | Stage::Unspecified => {
-                let running = instance.latest_attempts().find(|(_, attempt)| is_running(attempt));
-                running.map(|(_, attempt)| format!("running on {}", attempt.executor_id)).unwrap_or_default()
-            }
-        }
-    }
 }
 
 pub fn ended_instance(namespace: &str, job: &str, instance: &store::Instance) -> api::Instance {
-    let failure = instance.shards.iter().find(|shard| shard.state() != InstanceState::Succeeded);
-    let reason = match failure.and_then(|shard| shard.attempts.last()) {
-        _ if instance.state() == InstanceState::Succeeded => "completed".to_owned(),
-        Some(attempt) if instance.cause() == Cause::Unspecified => failure_in_words(attempt),
-        _ => cause_in_words(instance.cause()).to_owned(),
-    };
-    api::Instance { shards: shards(instance), ..summary(namespace, job, instance, reason) }
+    api::Instance { shards: shards(instance), ..ended_summary(namespace, job, instance) }
 }
 
-fn failure_in_words(attempt: &store::Attempt) -> String {
-    let message = if attempt.message.is_empty() { "no cause was given" } else { &attempt.message };
-    match attempt.outcome() {
-        Outcome::Lost => format!("lost on {}: {message}", attempt.executor_id),
-        _ => format!("failed on {}: {message}", attempt.executor_id),
-    }
-}
-
-fn cause_in_words(cause: Cause) -> &'static str {
-    match cause {
-        Cause::Unspecified => "",
-        Cause::Cancelled => "it was cancelled",
-        Cause::JobDeleted => "its job was deleted",
-        Cause::WaitedTooLong => "it could not start within max_wait",
-    }
+/// Without its shards.
+pub fn ended_summary(namespace: &str, job: &str, instance: &store::Instance) -> api::Instance {
+    summary(namespace, job, instance, ended_reason(instance))
 }
 
 fn summary(namespace: &str, job: &str, instance: &store::Instance, reason: String) -> api::Instance {
@@ -144,7 +122,11 @@ fn summary(namespace: &str, job: &str, instance: &store::Instance, reason: Strin
         start_time: to_timestamp(instance.started),
         end_time: to_timestamp(instance.ended),
         job_version: instance.job_version,
-        params: instance.params.iter().map(|param| (param.name.clone(), param.value.clone())).collect(),
+        params: params::unpack(&instance.params).collect(),
+        key: instance.key.clone(),
+        shard_total: instance.shard_total,
+        outputs: instance.extras.iter().flat_map(|extras| params::unpack(&extras.outputs)).collect(),
+        retry_of: instance.extras.as_ref().map(|extras| extras.retry_of.clone()).unwrap_or_default(),
         shards: Vec::new(),
     }
 }

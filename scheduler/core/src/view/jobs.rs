@@ -1,7 +1,7 @@
 //! Jobs and their missed spans.
 
 use prost::Message;
-use quoron_common::{schedule, time::to_timestamp};
+use quoron_common::{or_default, schedule, time::to_timestamp};
 use quoron_proto::{
     api,
     store::{self, span::Reason},
@@ -10,8 +10,8 @@ use quoron_proto::{
 use super::PathRange;
 use crate::{
     Rejection, State,
-    definition::{Needs, Policy},
     model::Job,
+    policy::{Needs, Policy},
 };
 
 impl State {
@@ -19,10 +19,32 @@ impl State {
         self.find_job(namespace, name).map(|job| self.job_view(job))
     }
 
+    pub fn get_deleted_job(&self, namespace: &str, name: &str) -> Result<api::Job, Rejection> {
+        match self.job_named(namespace, name) {
+            Some(job) if job.is_deleted() => Ok(self.job_view(job)),
+            Some(_) => Err(Rejection::AlreadyExists(format!("the job {name:?} is not deleted"))),
+            None => Err(Rejection::not_found("deleted job", or_default(namespace), name)),
+        }
+    }
+
+    /// The groups that have a limit, in order of name.
+    pub fn list_groups(&self, namespace: &str) -> Vec<api::Group> {
+        let mut groups: Vec<_> =
+            self.group_limits.values().filter(|group| group.namespace == namespace).cloned().collect();
+        groups.sort_by(|a, b| a.name.cmp(&b.name));
+        groups
+    }
+
     /// In order of name, from the one after `after`.
-    pub fn list_jobs(&self, namespace: &str, prefix: &str, after: &str) -> impl Iterator<Item = api::Job> {
+    pub fn list_jobs(
+        &self,
+        namespace: &str,
+        prefix: &str,
+        after: &str,
+        with_deleted: bool,
+    ) -> impl Iterator<Item = api::Job> {
         self.jobs_in(PathRange::new(namespace, prefix, after))
-            .filter(|job| !job.is_deleted())
+            .filter(move |job| with_deleted || !job.is_deleted())
             .map(|job| self.job_view(job))
     }
 
@@ -45,24 +67,17 @@ impl State {
 
     /// Of the coming due times it gives only the first, because the others need zone data.
     pub(crate) fn job_view(&self, job: &Job) -> api::Job {
-        let policy = &job.definition.policy;
+        let extras = job.extras.as_deref();
         let status = api::JobStatus {
-            next_fire_times: to_timestamp(job.cursor).filter(|_| !job.is_paused()).into_iter().collect(),
+            next_fire_times: to_timestamp(job.cursor).filter(|_| self.pause_over(job).is_none()).into_iter().collect(),
             live_instances: job.live,
             backlog_time: job.backlog.first().and_then(|head| to_timestamp(head.next)),
+            requested_runs: job.orders().iter().map(|order| order.times.len() as u32).sum(),
+            expired_runs: extras.map_or(0, |extras| extras.expired.len() as u32),
             last_state: job.last_state,
+            last_reason: extras.map(|extras| extras.last_reason.clone()).unwrap_or_default(),
             last_end_time: to_timestamp(job.last_ended),
-            notice: if job.is_deleted() {
-                "it is deleted".to_owned()
-            } else if job.is_paused() {
-                "it is paused; its due times are recorded as missed".to_owned()
-            } else if !self.is_served(policy) {
-                no_executor(policy)
-            } else if job.cursor == 0 && job.last_ended == 0 && job.live == 0 && is_scheduled(job) {
-                "its schedule has no due time in the future".to_owned()
-            } else {
-                String::new()
-            },
+            notice: self.notice(job),
             create_time: to_timestamp(job.created),
             update_time: to_timestamp(job.updated),
             delete_time: to_timestamp(job.deleted),
@@ -75,25 +90,46 @@ impl State {
             ..job.definition.spec()
         }
     }
+
+    fn notice(&self, job: &Job) -> String {
+        let policy = &job.definition.policy;
+        if job.is_deleted() {
+            "it is deleted".to_owned()
+        } else if let Some(paused) = self.pause_over(job) {
+            format!("{paused} is paused: nothing starts, and due times are recorded as missed")
+        } else if let Some(notice) = self.lack_of_executor(policy) {
+            notice
+        } else if !job.backlog.is_empty() {
+            "it is behind its schedule, and works through its backlog in order".to_owned()
+        } else if job.cursor == 0 && job.last_ended == 0 && job.live == 0 && is_scheduled(job) {
+            "its schedule has no due time in the future".to_owned()
+        } else {
+            String::new()
+        }
+    }
+
+    pub(crate) fn lack_of_executor(&self, policy: &Policy) -> Option<String> {
+        let ability = || match &policy.needs {
+            Needs::Commands => "runs commands".to_owned(),
+            Needs::Handler(handler) => format!("has the handler {handler:?}"),
+        };
+        (!self.is_served(policy))
+            .then(|| format!("no ready executor in the group {:?} {}", policy.group_name, ability()))
+    }
 }
 
 fn is_scheduled(job: &Job) -> bool {
     let timing = store::Timing::decode(&*job.definition.timing).unwrap_or_default();
-    !timing.cron.is_empty() || timing.every != 0 || timing.at != 0
-}
-
-pub(super) fn no_executor(policy: &Policy) -> String {
-    let ability = match &policy.needs {
-        Needs::Commands => "runs commands".to_owned(),
-        Needs::Handler(handler) => format!("has the handler {handler:?}"),
-    };
-    format!("no ready executor in the group {:?} {ability}", policy.group_name)
+    !timing.cron.is_empty() || timing.every != 0 || timing.at != 0 || timing.delay != 0
 }
 
 pub fn missed_span(namespace: &str, job: &str, span: &store::Span) -> api::MissedSpan {
     let reason = match span.reason() {
-        Reason::Paused => "the job was paused",
+        Reason::Paused => "the job, its namespace or the cluster was paused",
         Reason::TooLate | Reason::Unspecified => "they could not start within max_wait",
+        Reason::NoLeaderOrExecutor => {
+            "there was no leader or no executor, and the job's `missed` rule passes them over"
+        }
         Reason::Deleted => "the job was deleted before they could start",
     };
     api::MissedSpan {
@@ -104,5 +140,6 @@ pub fn missed_span(namespace: &str, job: &str, span: &store::Span) -> api::Misse
         to_time: to_timestamp(span.last),
         count: span.count,
         reason: reason.to_owned(),
+        replayed: span.replayed,
     }
 }

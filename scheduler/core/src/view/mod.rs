@@ -4,11 +4,12 @@ mod assignments;
 mod executors;
 mod instances;
 mod jobs;
+pub(crate) mod reasons;
 
 use std::ops::Bound;
 
 pub use assignments::Outbox;
-pub use instances::{InstanceQuery, Position, ended_instance};
+pub use instances::{InstanceQuery, Position, ended_instance, ended_summary};
 pub use jobs::missed_span;
 
 use crate::definition::path_of;

@@ -79,7 +79,7 @@ fn a_shard_that_keeps_losing_its_executor_fails_after_three_more_tries() {
     let id = sim.trigger("poison");
     (0..5).for_each(|_| sim.connect("a"));
     assert_eq!((sim.instance(&id).state(), sim.starts.len()), (Is::Failed, 4));
-    assert_eq!(sim.instance(&id).reason, "lost on a: the executor came back without it");
+    assert_eq!(sim.instance(&id).reason, "attempt 4 lost on a: the executor came back without it");
 }
 
 #[test]

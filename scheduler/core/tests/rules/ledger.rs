@@ -1,10 +1,7 @@
 //! Each due time becomes one instance or lies in one missed span.
 
 use quoron_core::Rejection;
-use quoron_proto::{
-    api,
-    store::{self, command::Action},
-};
+use quoron_proto::api;
 
 use crate::sim::*;
 
@@ -96,6 +93,28 @@ fn three_days_down_run_the_last_day_and_record_the_rest_as_one_span() {
 }
 
 #[test]
+fn a_backlog_takes_the_same_room_however_long_it_is() {
+    let room_after = |days| {
+        let mut sim = Sim::with([cron("minutely", "* * * * *")]).takes(SECOND);
+        sim.outage(days * DAY + 30 * SECOND);
+        sim.run(5 * SECOND);
+        (sim.live().len(), sim.state.snapshot().items().count())
+    };
+    assert_eq!(room_after(3), (2, 6));
+    assert_eq!(room_after(300), (2, 6));
+}
+
+#[test]
+fn days_without_an_executor_leave_no_pile_of_instances() {
+    let mut sim = Sim::empty();
+    let began = sim.now;
+    sim.put(every("frequent", 10 * SECOND)).unwrap();
+    sim.run(3 * DAY);
+    assert_eq!((sim.live().len(), sim.endings("frequent")), (0, vec![Is::Expired]));
+    assert_eq!(sim.missed("frequent"), [(began + 20 * SECOND, began + 2 * DAY - 10 * SECOND, 2 * 8640 - 2)]);
+}
+
+#[test]
 fn a_backlog_keeps_the_schedule_that_made_it_due() {
     let mut sim = Sim::empty();
     let began = sim.now;
@@ -113,12 +132,13 @@ fn deleting_a_job_cancels_its_instances_and_records_its_backlog() {
     let mut sim = Sim::with([every("slow", SECOND)]).takes(HOUR);
     let began = sim.now;
     sim.run(5 * SECOND);
-    sim.send(Action::DeleteJob(store::DeleteJob { job: named("slow"), version: 0 })).unwrap();
+    sim.delete("slow").unwrap();
     sim.run(MINUTE);
     assert_eq!(
         sim.ended.iter().map(|it| (it.state(), &*it.reason)).collect::<Vec<_>>(),
         [(Is::Cancelled, "its job was deleted"); 2]
     );
     assert_eq!(sim.missed("slow"), [(began + 3 * SECOND, began + 5 * SECOND, 3)]);
-    assert_eq!(sim.state.next_wake(), None);
+    sim.run(31 * DAY);
+    assert_eq!((sim.state.next_wake(), sim.archived_spans.len()), (None, 1), "the job is forgotten");
 }

@@ -2,7 +2,14 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod dependencies;
 mod executors;
 mod jobs;
 mod ledger;
+mod limits;
+mod missed;
+mod overlap;
+mod promises;
+mod schedules;
 mod sim;
+mod tries;

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use quoron_common::time::{self, Millis};
 pub use quoron_common::time::{DAY, HOUR, MINUTE, SECOND};
 use quoron_core::{
-    Archived, InstanceId, Outcome, Planner, Restorer, State, spec,
+    Archived, InstanceId, Outcome, Planner, Rejection, Restorer, State, orders, spec,
     view::{self, InstanceQuery, Outbox, Position},
 };
 pub use quoron_proto::api::{attempt::Outcome as Ending, instance::State as Is};
@@ -67,6 +67,8 @@ pub struct Sim {
     pub workers: BTreeMap<String, Worker>,
     pub starts: Vec<Start>,
     pub ended: Vec<api::Instance>,
+    /// The same, as they are stored, by id.
+    records: BTreeMap<String, store::Instance>,
     pub archived_spans: Vec<api::MissedSpan>,
     /// Every batch, in order.
     pub log: Vec<store::Batch>,
@@ -83,6 +85,7 @@ impl Sim {
             workers: BTreeMap::new(),
             starts: Vec::new(),
             ended: Vec::new(),
+            records: BTreeMap::new(),
             archived_spans: Vec::new(),
             log: Vec::new(),
         }
@@ -107,7 +110,9 @@ impl Sim {
         for archived in effects.archived {
             match archived {
                 Archived::Instance(it) => {
-                    self.ended.push(view::ended_instance(it.definition.namespace(), it.definition.name(), &it))
+                    let view = view::ended_instance(it.definition.namespace(), it.definition.name(), &it);
+                    assert!(self.records.insert(view.id.clone(), it.record).is_none(), "{} has ended twice", view.id);
+                    self.ended.push(view);
                 }
                 Archived::Span(job, span) => {
                     self.archived_spans.push(view::missed_span(job.namespace(), job.name(), &span))
@@ -140,7 +145,9 @@ impl Sim {
                     self.starts.push(Start { time: self.now, executor: id.clone(), assignment });
                 }
                 for token in response.stop_tokens {
-                    worker.running.entry(token).and_modify(|end| *end = (self.now, Ending::Stopped));
+                    if let Some(end) = worker.running.get_mut(&token).filter(|(time, _)| *time > self.now) {
+                        *end = (self.now, Ending::Stopped);
+                    }
                 }
                 if is_last {
                     break;
@@ -163,7 +170,13 @@ impl Sim {
             let mut reports = Vec::new();
             for worker in self.workers.values_mut().filter(|worker| worker.connected) {
                 let done = worker.running.extract_if(.., |_, (time, _)| *time <= self.now);
+                // Each attempt says which run it was, for the jobs after it.
+                let outputs = |token| {
+                    let start = self.starts.iter().rfind(|start| start.assignment.token == token);
+                    start.map(|start| ("from".to_owned(), start.assignment.instance.clone())).into_iter().collect()
+                };
                 let results = done.map(|(token, (_, ending))| api::AttemptResult {
+                    outputs: outputs(token),
                     token,
                     outcome: ending.into(),
                     ..Default::default()
@@ -207,7 +220,7 @@ impl Sim {
         &mut self,
         register: api::Register,
         running: BTreeMap<u64, (Millis, Ending)>,
-    ) -> Result<Vec<u64>, quoron_core::Rejection> {
+    ) -> Result<Vec<u64>, Rejection> {
         let registration =
             spec::check_registration(api::Register { held_tokens: running.keys().copied().collect(), ..register })?;
         let reply = self.send(Action::Register(Box::new(registration.clone())))?;
@@ -231,7 +244,7 @@ impl Sim {
         let _ = self.send(Action::Deregister(store::Deregister { executor: self.workers[id].uid }));
     }
 
-    pub fn put(&mut self, job: api::Job) -> Result<api::AppliedJob, quoron_core::Rejection> {
+    pub fn put(&mut self, job: api::Job) -> Result<api::AppliedJob, Rejection> {
         let reply =
             self.send(Action::PutJobs(store::PutJobs { jobs: vec![spec::check_job(job)?], ..Default::default() }))?;
         let Some(reply::Result::Applied(mut applied)) = reply.result else { panic!("not an apply") };
@@ -243,7 +256,64 @@ impl Sim {
     }
 
     pub fn trigger(&mut self, job: &str) -> String {
-        self.instance_from(Action::Trigger(store::Trigger { job: named(job), ..Default::default() })).id
+        self.trigger_with(job, api::Trigger::default()).unwrap().id
+    }
+
+    pub fn trigger_with(&mut self, job: &str, trigger: api::Trigger) -> Result<api::Instance, Rejection> {
+        let runs = vec![spec::check_trigger(trigger)?];
+        self.send(Action::Trigger(store::Trigger { job: named(job), runs, single: true, forced: false }))
+            .map(instance_in)
+    }
+
+    pub fn delete(&mut self, job: &str) -> Outcome {
+        let deletions = vec![store::DeleteJob { job: named(job), version: 0 }];
+        self.send(Action::PutJobs(store::PutJobs { deletions, ..Default::default() }))
+    }
+
+    pub fn update_namespace(&mut self, name: &str, paused: Option<bool>, quota: Option<api::Quota>) {
+        self.send(Action::UpdateNamespace(store::UpdateNamespace { name: name.into(), paused, quota })).unwrap();
+    }
+
+    pub fn retry(&mut self, id: &str) -> api::Instance {
+        let mut instance = self.records[id].clone();
+        instance.shards.iter_mut().for_each(|shard| shard.attempts.clear());
+        self.instance_from(Action::Retry(store::Retry {
+            job: named(InstanceId::parse(id).unwrap().job),
+            instance: Some(instance),
+        }))
+    }
+
+    pub fn replay(&mut self, job: &str, from: Millis, to: Millis) -> Result<api::RunsMade, Rejection> {
+        self.order(self.state.missed_runs("", job)?.replay(from, to))
+    }
+
+    pub fn backfill(
+        &mut self,
+        job: &str,
+        from: Millis,
+        to: Millis,
+        options: api::BackfillJobRequest,
+    ) -> Result<api::RunsMade, Rejection> {
+        let request =
+            api::BackfillJobRequest { from_time: time::to_timestamp(from), to_time: time::to_timestamp(to), ..options };
+        self.order(orders::backfill(&self.state.get_job("", job)?, &request, self.now)?)
+    }
+
+    pub fn order(&mut self, order: store::PlaceOrder) -> Result<api::RunsMade, Rejection> {
+        let Some(reply::Result::Runs(runs)) = self.send(Action::PlaceOrder(order))?.result else {
+            panic!("not an order")
+        };
+        Ok(runs)
+    }
+
+    /// The final states of a job's instances, in the order of their ends.
+    pub fn endings(&self, job: &str) -> Vec<Is> {
+        self.ended.iter().filter(|instance| instance.job == job).map(api::Instance::state).collect()
+    }
+
+    /// When each attempt of a job started.
+    pub fn start_times(&self, job: &str) -> Vec<Millis> {
+        self.starts.iter().filter(|start| start.assignment.job == job).map(|start| start.time).collect()
     }
 
     pub fn cancel(&mut self, id: &str) -> api::Instance {
@@ -251,10 +321,7 @@ impl Sim {
     }
 
     pub fn instance_from(&mut self, action: Action) -> api::Instance {
-        let Some(reply::Result::Instance(instance)) = self.send(action).unwrap().result else {
-            panic!("not an instance")
-        };
-        *instance
+        instance_in(self.send(action).unwrap())
     }
 
     pub fn instance(&self, id: &str) -> api::Instance {
@@ -295,4 +362,13 @@ impl Sim {
 /// `count` times, `period` apart.
 pub fn series(first: Millis, period: Millis, count: i64) -> Vec<Millis> {
     (0..count).map(|step| first + step * period).collect()
+}
+
+fn instance_in(reply: store::Reply) -> api::Instance {
+    let Some(reply::Result::Instance(instance)) = reply.result else { panic!("not an instance") };
+    *instance
+}
+
+pub fn span(duration: Millis) -> Option<prost_types::Duration> {
+    time::to_duration(duration)
 }

@@ -7,7 +7,7 @@ use quoron_proto::{
     store::{self, command::Action, reply},
 };
 use sha2::{Digest, Sha256};
-use tonic::{Request, Status};
+use tonic::{Code, Request, Status};
 
 use super::{Api, to_status};
 use crate::leader::first_outcome;
@@ -15,6 +15,7 @@ use crate::leader::first_outcome;
 /// The id that the router gives a call. It stands in for a request id.
 pub const CALL_ID_HEADER: &str = "quoron-call";
 const MAX_REQUEST_ID_BYTES: usize = 256;
+const TRIES_AGAINST_OTHER_WRITES: usize = 16;
 
 /// A request's body, with what tells a repeat of it.
 pub fn identify<M: Message>(request: Request<M>, request_id: impl Fn(&M) -> &str) -> Result<(store::Call, M), Status> {
@@ -36,6 +37,10 @@ pub fn identify<M: Message>(request: Request<M>, request_id: impl Fn(&M) -> &str
     Ok((store::Call { key: digest(source, id), fingerprint }, body))
 }
 
+pub fn job_name(namespace: String, name: String) -> Option<store::JobName> {
+    Some(store::JobName { namespace, name })
+}
+
 /// A kind of result that a command replies with.
 pub trait FromReply: Sized {
     fn from_reply(result: reply::Result) -> Option<Self>;
@@ -51,7 +56,7 @@ macro_rules! from_reply {
     )*};
 }
 
-from_reply!(Job => api::Job, Applied => api::ApplyJobsResponse, Instance => api::Instance);
+from_reply!(Job => api::Job, Applied => api::ApplyJobsResponse, Instance => api::Instance, Triggered => store::Triggered, Runs => api::RunsMade, Namespace => api::Namespace);
 
 fn unpack<R: FromReply>(outcome: quoron_core::Outcome) -> Result<R, Status> {
     let result = outcome.map_err(to_status)?.result.and_then(R::from_reply);
@@ -63,9 +68,28 @@ impl Api {
         unpack(self.0.leading().await?.propose(store::Command { call: Some(call), action: Some(action) }).await?)
     }
 
-    /// For a mutation that reads before it commits: a repeat must not depend on what there is to read by then.
-    pub(super) async fn first_reply<R: FromReply>(&self, call: &store::Call) -> Result<Option<R>, Status> {
+    /// For a mutation that reads before it commits. If another write comes in between, it reads again.
+    pub(super) async fn read_then_commit<R: FromReply, F>(
+        &self,
+        call: store::Call,
+        prepare: impl Fn() -> F,
+    ) -> Result<R, Status>
+    where
+        F: Future<Output = Result<Action, Status>>,
+    {
         self.0.leading().await?;
-        first_outcome(&self.0, call)?.map(unpack).transpose()
+        let mut tries = 0;
+        loop {
+            let prepared = prepare().await;
+            // A repeat gets its first reply, whatever there is to read by now.
+            if let Some(outcome) = first_outcome(&self.0, &call)? {
+                return unpack(outcome);
+            }
+            tries += 1;
+            match self.commit(call.clone(), prepared?).await {
+                Err(status) if status.code() == Code::Aborted && tries < TRIES_AGAINST_OTHER_WRITES => {}
+                reply => return reply,
+            }
+        }
     }
 }

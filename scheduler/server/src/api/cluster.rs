@@ -42,6 +42,7 @@ impl ClusterService for Api {
             nodes: nodes.into_iter().map(|(_, node)| node).collect(),
             cluster_id: show_id(self.0.directory.cluster_id()),
             term,
+            paused: self.0.state.read().await.is_cluster_paused(),
         }))
     }
 

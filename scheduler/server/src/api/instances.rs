@@ -1,8 +1,8 @@
 //! `InstanceService`. An instance is in the state while it is live, and in the history after that.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use quoron_common::{or_default, time::END_OF_TIME};
+use quoron_common::or_default;
 use quoron_core::{
     InstanceId, Rejection, spec,
     view::{self, InstanceQuery, Position},
@@ -11,17 +11,20 @@ use quoron_proto::{
     api::{self, instance::State as InstanceState, instance_service_server::InstanceService},
     store::{self, command::Action},
 };
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status};
 
 use super::{
     Api,
-    calls::identify,
+    calls::{identify, job_name},
     paging::{page_size, parse_token, take_page},
     to_status,
 };
 
 #[tonic::async_trait]
 impl InstanceService for Api {
+    type WatchInstancesStream = ReceiverStream<Result<api::WatchInstancesResponse, Status>>;
+
     async fn get_instance(&self, request: Request<api::GetInstanceRequest>) -> Result<Response<api::Instance>, Status> {
         let request = request.into_inner();
         self.find_instance(or_default(&request.namespace), &request.id).await.map(Response::new)
@@ -56,17 +59,63 @@ impl InstanceService for Api {
             reply => reply.map(Response::new),
         }
     }
+
+    async fn retry_instance(
+        &self,
+        request: Request<api::RetryInstanceRequest>,
+    ) -> Result<Response<api::RetryInstanceResponse>, Status> {
+        let (call, request) = identify(request, |request| &request.request_id)?;
+        let instance: api::Instance = self.read_then_commit(call, || self.prepare_retry(&request)).await?;
+        let passed_over =
+            instance.shards.iter().filter(|shard| shard.state() == InstanceState::Succeeded).count() as u32;
+        Ok(Response::new(api::RetryInstanceResponse {
+            made: instance.shard_total - passed_over,
+            passed_over,
+            instance: Some(instance),
+        }))
+    }
+
+    async fn watch_instances(
+        &self,
+        request: Request<api::WatchInstancesRequest>,
+    ) -> Result<Response<Self::WatchInstancesStream>, Status> {
+        super::watch::open(Arc::clone(&self.0), request.into_inner()).await.map(Response::new)
+    }
+}
+
+enum Found<'a> {
+    Live(api::Instance),
+    /// With its job's name.
+    Ended(&'a str, store::Instance),
 }
 
 impl Api {
-    async fn find_instance(&self, namespace: &str, text: &str) -> Result<api::Instance, Status> {
+    async fn look_up<'a>(&self, namespace: &str, text: &'a str) -> Result<Found<'a>, Status> {
         let missing = || to_status(Rejection::not_found("instance", namespace, text));
         let id = InstanceId::parse(text).filter(|id| !id.job.is_empty()).ok_or_else(missing)?;
         if let Some(live) = self.0.read().await?.get_instance(namespace, id) {
-            return Ok(live);
+            return Ok(Found::Live(live));
         }
-        let ended = self.0.history.instance(namespace, id).await?.ok_or_else(missing)?;
-        Ok(view::ended_instance(namespace, id.job, &ended))
+        Ok(Found::Ended(id.job, self.0.history.instance(namespace, id).await?.ok_or_else(missing)?))
+    }
+
+    async fn find_instance(&self, namespace: &str, id: &str) -> Result<api::Instance, Status> {
+        Ok(match self.look_up(namespace, id).await? {
+            Found::Live(instance) => instance,
+            Found::Ended(job, instance) => view::ended_instance(namespace, job, &instance),
+        })
+    }
+
+    async fn prepare_retry(&self, request: &api::RetryInstanceRequest) -> Result<Action, Status> {
+        let namespace = or_default(&request.namespace);
+        let Found::Ended(job, mut instance) = self.look_up(namespace, &request.id).await? else {
+            return Err(to_status(Rejection::Precondition(format!("the instance {:?} has not ended yet", request.id))));
+        };
+        instance.shards.iter_mut().for_each(|shard| shard.attempts.clear());
+        Ok(Action::Retry(store::Retry {
+            job: job_name(namespace.to_owned(), job.to_owned()),
+            instance: Some(instance),
+        }))
     }
 }
 
@@ -76,14 +125,14 @@ fn to_query(request: api::ListInstancesRequest, limit: usize) -> Result<Instance
     if states.is_empty() {
         states.extend((1..).map_while(|state| InstanceState::try_from(state).ok()));
     }
-    let to = spec::check_time("to_time", request.to_time).map_err(to_status)?;
-    let end = Position { scheduled: if to == 0 { END_OF_TIME } else { to }, serial: u64::MAX };
+    let (from, to) = spec::check_range(request.from_time, request.to_time).map_err(to_status)?;
+    let end = Position { scheduled: to, serial: u64::MAX };
     let resumed = parse_token(&request.page_token)?.map(|(scheduled, serial)| Position { scheduled, serial });
     Ok(InstanceQuery {
         namespace: or_default(&request.namespace).to_owned(),
         job: request.job,
         states,
-        from: spec::check_time("from_time", request.from_time).map_err(to_status)?,
+        from,
         below: resumed.map_or(end, |resumed| resumed.min(end)),
         limit,
     })

@@ -6,10 +6,14 @@ mod cluster;
 mod errors;
 mod executors;
 mod instances;
+mod job_edits;
 mod jobs;
 mod methods;
+mod missed;
+mod namespaces;
 mod paging;
 mod router;
+mod watch;
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,6 +21,7 @@ use quoron_common::MAX_MESSAGE_BYTES;
 use quoron_proto::api::{
     cluster_service_server::ClusterServiceServer, executor_service_server::ExecutorServiceServer,
     instance_service_server::InstanceServiceServer, job_service_server::JobServiceServer,
+    namespace_service_server::NamespaceServiceServer,
 };
 use tokio::net::TcpListener;
 use tonic::transport::{Server, server::TcpIncoming};
@@ -29,6 +34,11 @@ use crate::{node::Node, raft::PeerHandler};
 /// Implements every public service.
 #[derive(Clone)]
 struct Api(Arc<Node>);
+
+/// For work that takes milliseconds, which the threads that carry heartbeats cannot spare.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, tonic::Status> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| tonic::Status::internal(error.to_string()))
+}
 
 pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()> {
     let api = Api(Arc::clone(&node));
@@ -53,6 +63,7 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
         .add_service(JobServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(InstanceServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ExecutorServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(NamespaceServiceServer::new(api.clone()))
         .add_service(ClusterServiceServer::new(api))
         .add_service(PeerHandler::service(Arc::clone(&node)))
         .add_service(health)

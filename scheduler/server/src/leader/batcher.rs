@@ -5,7 +5,7 @@ use std::{collections::HashSet, io, time::Duration};
 use futures::StreamExt;
 use openraft::{Instant as _, raft::WriteOption};
 use prost::Message;
-use quoron_common::time::{self, DAY, Millis};
+use quoron_common::time;
 use quoron_core::{Effects, Invalid, Outcome, Planner};
 use quoron_proto::store::{self, reply};
 use tokio::{sync::mpsc, time::Instant};
@@ -14,12 +14,11 @@ use super::{Leading, Proposal, leases};
 use crate::{
     node::Node,
     raft::{EncodedBatch, Types},
+    storage::RECEIPT_LIFE,
 };
 
 /// A batch takes requests until it is this large.
 const BATCH_BYTES: usize = 256 << 10;
-/// How long a call's first reply answers its repeats.
-pub const RECEIPT_LIFE: Millis = DAY;
 /// A leader that has not heard from a majority for this long lets its executors go and look for another.
 const QUORUM_SILENCE: Duration = Duration::from_secs(1);
 

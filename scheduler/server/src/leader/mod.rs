@@ -42,6 +42,11 @@ pub fn lost_leadership() -> Status {
 }
 
 impl Leading {
+    /// Resolves when this spell of leadership is over.
+    pub async fn ended(&self) {
+        self.proposals.closed().await;
+    }
+
     /// Returns once the command is committed and applied. After an error it may yet be.
     pub async fn propose(&self, command: store::Command) -> Result<Outcome, Status> {
         let (reply, outcome) = oneshot::channel();

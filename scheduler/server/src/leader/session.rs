@@ -111,7 +111,7 @@ impl Session<'_> {
             }
             if !results.is_empty() {
                 self.pulse.lock().silent_ticks = 0;
-                results.iter_mut().for_each(quoron_common::trim_result);
+                results.iter_mut().for_each(spec::check_result);
                 response.acknowledged_tokens = results.iter().map(|result| result.token).collect();
                 let report = store::Report { executor: self.executor, reports: Some(api::Reports { results }) };
                 self.leading.propose(Action::Report(report).into()).await?.map_err(to_status)?;

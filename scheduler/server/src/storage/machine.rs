@@ -20,7 +20,7 @@ use prost::Message;
 use quoron_core::{Effects, Restorer, State};
 use quoron_proto::store;
 use tokio::{
-    sync::{Notify, RwLock},
+    sync::{Notify, RwLock, broadcast},
     task::spawn_blocking,
 };
 
@@ -34,6 +34,7 @@ const ENTRY_OVERHEAD_BYTES: u64 = 200;
 pub struct Machine {
     pub state: Arc<RwLock<State>>,
     pub snapshot_wanted: Arc<Notify>,
+    pub changes: broadcast::Sender<Arc<[u64]>>,
     /// How far `state` has come.
     applied: SnapshotMeta,
     history: History,
@@ -95,6 +96,7 @@ impl Machine {
         Ok(Self {
             state: Arc::new(RwLock::new(state)),
             snapshot_wanted: Arc::default(),
+            changes: broadcast::Sender::new(64),
             applied,
             history,
             saved: Arc::new(saved),
@@ -118,6 +120,9 @@ impl Machine {
         let mut effects = state.apply(batch);
         slot.archive(std::mem::take(&mut effects.archived), state.archived(), state.now());
         drop(state);
+        if self.changes.receiver_count() > 0 && !effects.changed.is_empty() {
+            let _ = self.changes.send(effects.changed.as_slice().into());
+        }
         self.history.store_receipts(std::mem::take(&mut effects.receipts))?;
         Ok(effects)
     }

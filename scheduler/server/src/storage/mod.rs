@@ -7,7 +7,7 @@ mod machine;
 pub mod snapshot_file;
 
 pub use data_dir::{DataDir, random_id};
-pub use history::History;
+pub use history::{History, RECEIPT_LIFE, Retention};
 pub use log::LogStore;
 pub use machine::Machine;
 
@@ -30,7 +30,10 @@ mod tests {
         async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Types>> {
             let root = TempDir::new().unwrap();
             let directory = Arc::new(DataDir::open(root.path()).unwrap());
-            let (log, history) = (LogStore::open(&directory).unwrap(), History::open(&directory).unwrap());
+            let (log, history) = (
+                LogStore::open(&directory).unwrap(),
+                History::open(&directory, Retention { age: i64::MAX, bytes: u64::MAX }).unwrap(),
+            );
             Ok((root, log, Machine::open(directory, history, u64::MAX).unwrap()))
         }
     }

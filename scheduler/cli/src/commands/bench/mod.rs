@@ -8,7 +8,6 @@ use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use quoron_common::{
-    call,
     credentials::unique_id,
     process::stop_signal,
     time::{self, Millis, SECOND},
@@ -19,6 +18,7 @@ use quoron_proto::api::{self, instance::State};
 use self::tally::Tally;
 use super::{apply, cluster, instance};
 use crate::{
+    jobfile::Documents,
     output::{self, Format},
     session::Session,
 };
@@ -70,7 +70,8 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
         figures = measure(&session, args.jobs, seconds, &tally) => figures,
         () = stop => Err(anyhow::anyhow!("interrupted")),
     };
-    let cleaned = delete_jobs(&session, args.jobs).await;
+    let deletions = (0..args.jobs).map(|number| job(number, &session)).collect();
+    let cleaned = apply::send(Documents { deletions, ..Documents::default() }, false, &session).await;
     drop(finish);
     let _ = tokio::time::timeout(PATIENCE, executor).await;
     let figures = figures?;
@@ -101,8 +102,11 @@ async fn measure(
     seconds: i64,
     tally: &Mutex<Tally>,
 ) -> anyhow::Result<serde_json::Map<String, serde_json::Value>> {
-    apply::send((0..jobs).map(|number| api::Job { cron: "* * * * * *".to_owned(), ..job(number, session) }), session)
-        .await?;
+    let schedule = async |line: &str| {
+        let jobs = (0..jobs).map(|number| api::Job { cron: line.to_owned(), ..job(number, session) }).collect();
+        apply::send(Documents { jobs, ..Documents::default() }, false, session).await.map(drop)
+    };
+    schedule("* * * * * *").await?;
     let first = (time::now() + WARM_UP) / SECOND * SECOND + SECOND;
     let last = first + (seconds - 1) * SECOND;
     *tally.lock() = Tally::new(jobs, first, seconds);
@@ -114,7 +118,7 @@ async fn measure(
     }
     let elections = cluster::status(session).await?.term - term;
     // Without a schedule they stop firing, and what is live runs to its end.
-    apply::send((0..jobs).map(|number| job(number, session)), session).await?;
+    schedule("").await?;
     let succeeded = count_succeeded(session, jobs, first, last).await?;
 
     let tally = tally.lock();
@@ -147,17 +151,4 @@ async fn count_succeeded(session: &Session, jobs: u32, first: Millis, last: Mill
     };
     let counts = futures::stream::iter((first..=last).step_by(SECOND as usize)).map(count_second).buffer_unordered(2);
     Ok(counts.try_fold(0, async |sum, count| Ok(sum + count)).await?)
-}
-
-async fn delete_jobs(session: &Session, jobs: u32) -> Result<(), tonic::Status> {
-    let delete = async |number| {
-        let api::Job { name, namespace, .. } = job(number, session);
-        match call!(session.client, jobs.delete_job, api::DeleteJobRequest { name, namespace, ..Default::default() })
-            .await
-        {
-            Err(status) if status.code() != tonic::Code::NotFound => Err(status),
-            _ => Ok(()),
-        }
-    };
-    futures::stream::iter(0..jobs).map(delete).buffer_unordered(128).try_collect().await
 }

@@ -5,7 +5,7 @@ use std::io;
 use bytes::Bytes;
 use fjall::{Guard, Keyspace};
 use prost::Message;
-use quoron_proto::store::{Archived, Block};
+use quoron_proto::store::Block;
 
 use super::failed;
 
@@ -32,28 +32,5 @@ impl Blocks {
     /// The blocks that hold a position after `position`, in order.
     pub fn after(&self, position: u64) -> impl Iterator<Item = io::Result<Block>> + use<> {
         self.0.range(position.saturating_add(1).to_be_bytes()..).map(decode)
-    }
-
-    pub fn reader(&self) -> Reader<'_> {
-        Reader { blocks: self, block: Block::default() }
-    }
-}
-
-/// Keeps the last block, since neighbours in a list are often neighbours on disk.
-pub struct Reader<'a> {
-    blocks: &'a Blocks,
-    block: Block,
-}
-
-impl Reader<'_> {
-    pub fn record(&mut self, position: u64) -> io::Result<Option<Archived>> {
-        if self.cached(position).is_none() {
-            self.block = self.blocks.after(position - 1).next().transpose()?.unwrap_or_default();
-        }
-        Ok(self.cached(position).cloned().map(Archived::decode).transpose()?)
-    }
-
-    fn cached(&self, position: u64) -> Option<&Bytes> {
-        self.block.records.get(position.checked_sub(self.block.first)? as usize)
     }
 }

@@ -9,10 +9,12 @@
 use std::{collections::BTreeMap, io};
 
 use fjall::Keyspace;
-use parking_lot::RwLock;
 use prost::encoding::{decode_varint, encode_varint};
 use quoron_common::time::{END_OF_TIME, MINUTE, Millis, SECOND};
-use quoron_core::view::{InstanceQuery, Position};
+use quoron_core::{
+    history_key,
+    view::{InstanceQuery, Position},
+};
 use quoron_proto::api::instance::State as InstanceState;
 
 use super::failed;
@@ -42,16 +44,15 @@ pub struct Posting {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Owner {
+enum Owner {
     Job(u64),
     Namespace(u64),
 }
 
+/// The written postings of one segment.
 pub struct Index {
     by_job: Rows,
     by_namespace: Rows,
-    /// In order of position.
-    pending: RwLock<Vec<Posting>>,
 }
 
 struct Rows {
@@ -61,13 +62,31 @@ struct Rows {
     owner_of: fn(&Posting) -> u64,
 }
 
-/// The greatest entries seen so far: positions on disk, by their place in the list.
-struct Best<'a> {
+/// A search, with the greatest entries that it has seen so far.
+pub struct Best<'a> {
+    owner: Owner,
+    classes: &'a [Class],
     query: &'a InstanceQuery,
-    found: BTreeMap<Position, u64>,
+    /// Positions on disk, by their place in the list.
+    pub found: BTreeMap<Position, u64>,
 }
 
-impl Best<'_> {
+impl<'a> Best<'a> {
+    pub fn new(query: &'a InstanceQuery, classes: &'a [Class]) -> Self {
+        let key = history_key(&query.namespace, &query.job);
+        let owner = if query.job.is_empty() { Owner::Namespace(key) } else { Owner::Job(key) };
+        Self { owner, classes, query, found: BTreeMap::new() }
+    }
+
+    pub fn search_pending(&mut self, postings: &[Posting]) {
+        for posting in postings.iter().rev() {
+            let is_owned = self.owner == Owner::Job(posting.job) || self.owner == Owner::Namespace(posting.namespace);
+            if is_owned && self.classes.contains(&posting.class) {
+                self.offer(posting.order, posting.position);
+            }
+        }
+    }
+
     /// Nothing at or below this can be among them.
     fn floor(&self) -> Option<Position> {
         self.found.first_key_value().map(|(order, _)| *order).filter(|_| self.found.len() >= self.query.limit)
@@ -88,7 +107,6 @@ impl Index {
         Self {
             by_job: Rows { keyspace: by_job, bucket_width: MINUTE, owner_of: |posting| posting.job },
             by_namespace: Rows { keyspace: by_namespace, bucket_width: SECOND, owner_of: |posting| posting.namespace },
-            pending: RwLock::default(),
         }
     }
 
@@ -97,40 +115,23 @@ impl Index {
         Ok(value.map(|value| decode_varint(&mut &*value)).transpose()?.unwrap_or(0))
     }
 
-    /// Returns how many are now pending.
-    pub fn add(&self, postings: impl IntoIterator<Item = Posting>) -> usize {
-        let mut pending = self.pending.write();
-        pending.extend(postings);
-        pending.len()
-    }
-
-    /// Writes the pending postings, whose blocks must be durable. Returns the number of rows by job.
-    pub fn flush(&self) -> io::Result<usize> {
-        let pending = self.pending.read();
-        let rows = self.by_job.write(&pending)?;
-        self.by_namespace.write(&pending)?;
-        drop(pending);
-        self.pending.write().clear();
+    /// `postings` are in order of position, and their blocks are durable. Returns the number of rows by job.
+    pub fn write(&self, postings: &[Posting]) -> io::Result<usize> {
+        let rows = self.by_job.write(postings)?;
+        self.by_namespace.write(postings)?;
         Ok(rows)
     }
 
-    /// The positions on disk of the first records of a list.
-    pub fn search(&self, owner: Owner, classes: &[Class], query: &InstanceQuery) -> io::Result<Vec<u64>> {
-        let (rows, owner) = match owner {
+    pub fn search(&self, best: &mut Best) -> io::Result<()> {
+        let (rows, owner) = match best.owner {
             Owner::Job(key) => (&self.by_job, key),
             Owner::Namespace(key) => (&self.by_namespace, key),
         };
-        let mut best = Best { query, found: BTreeMap::new() };
-        // Memory first: a posting that is flushed in between is then seen twice, not missed.
-        for posting in self.pending.read().iter().rev() {
-            if (rows.owner_of)(posting) == owner && classes.contains(&posting.class) {
-                best.offer(posting.order, posting.position);
-            }
-        }
-        for class in classes {
-            rows.search(owner, *class, &mut best)?;
-        }
-        Ok(best.found.into_values().rev().collect())
+        best.classes.iter().try_for_each(|class| rows.search(owner, *class, best))
+    }
+
+    pub fn keyspaces(&self) -> [&Keyspace; 2] {
+        [&self.by_job.keyspace, &self.by_namespace.keyspace]
     }
 }
 

@@ -7,16 +7,20 @@
 mod blocks;
 mod index;
 mod receipts;
+mod segments;
+#[cfg(test)]
+mod tests;
 mod writer;
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
-use fjall::{Database, KeyspaceCreateOptions};
+use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 use futures::Stream;
+use parking_lot::RwLock;
 use prost::Message;
-use quoron_common::time::Millis;
+use quoron_common::time::{self, Millis};
 use quoron_core::{
-    Archived, InstanceId, history_key,
+    Archived, InstanceId,
     view::{self, InstanceQuery, Position},
 };
 use quoron_proto::{
@@ -27,10 +31,11 @@ use quoron_proto::{
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
+pub use self::receipts::RECEIPT_LIFE;
 use self::{
-    blocks::Blocks,
-    index::{Class, Index, Owner},
+    index::{Best, Class, Posting},
     receipts::Receipts,
+    segments::Segments,
     writer::{Task, Writer},
 };
 use super::DataDir;
@@ -43,7 +48,16 @@ const FINAL_STATES: [InstanceState; 6] = [
     InstanceState::Skipped,
     InstanceState::Expired,
 ];
-const COPY_MESSAGE_BYTES: usize = 1 << 20;
+const MESSAGE_BYTES: usize = 1 << 20;
+
+const PRUNE_INTERVAL: Duration = Duration::from_secs(2);
+
+/// How much history is kept: whichever of the two is less.
+#[derive(Clone, Copy)]
+pub struct Retention {
+    pub age: Millis,
+    pub bytes: u64,
+}
 
 #[derive(Clone)]
 pub struct History {
@@ -53,8 +67,9 @@ pub struct History {
 
 struct Stores {
     database: Database,
-    blocks: Blocks,
-    index: Index,
+    segments: Segments,
+    /// The postings of the newest segment that are not yet written, in order of position.
+    pending: RwLock<Vec<Posting>>,
     receipts: Receipts,
 }
 
@@ -77,28 +92,42 @@ fn failed(error: fjall::Error) -> io::Error {
     }
 }
 
+fn keyspace(database: &Database, name: &str) -> io::Result<Keyspace> {
+    database.keyspace(name, || KeyspaceCreateOptions::default().max_memtable_size(4 << 20)).map_err(failed)
+}
+
+/// The numbers N of the keyspaces named `prefix-N`, in order.
+fn numbered(database: &Database, prefix: &str) -> Vec<u64> {
+    let names = database.list_keyspace_names();
+    let mut numbers: Vec<u64> =
+        names.iter().filter_map(|name| name.strip_prefix(prefix)?.strip_prefix('-')?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
 fn writer_stopped<E>(_: E) -> io::Error {
     io::Error::other("the history cannot be written; the cause is logged above")
 }
 
 impl History {
-    pub fn open(directory: &DataDir) -> io::Result<Self> {
+    pub fn open(directory: &DataDir, retention: Retention) -> io::Result<Self> {
         let builder = Database::builder(directory.path().join("history"));
         let builder = builder.cache_size(8 << 20).worker_threads(1).max_journaling_size(64 << 20);
         let database = builder.open().map_err(failed)?;
-        let keyspace = |name| {
-            database.keyspace(name, || KeyspaceCreateOptions::default().max_memtable_size(8 << 20)).map_err(failed)
-        };
-        let stores = Arc::new(Stores {
-            blocks: Blocks(keyspace("blocks")?),
-            index: Index::new(keyspace("by_job")?, keyspace("by_namespace")?),
-            receipts: Receipts(keyspace("receipts")?),
-            database,
-        });
-        let writer = Writer::recover(Arc::clone(&stores))?;
+        let (segments, receipts) = (Segments::open(&database)?, Receipts::open(&database)?);
+        let stores = Arc::new(Stores { database, segments, pending: RwLock::default(), receipts });
+        let writer = Writer::recover(Arc::clone(&stores), retention)?;
         let (tasks, queue) = mpsc::channel(256);
         std::thread::Builder::new().name("history".to_owned()).spawn(|| writer.run(queue))?;
         Ok(Self { stores, tasks })
+    }
+
+    /// Returns only if the history can no longer be written.
+    pub async fn keep_pruning(self) -> anyhow::Result<()> {
+        loop {
+            self.tasks.send(Task::Prune(time::now())).await.map_err(writer_stopped)?;
+            tokio::time::sleep(PRUNE_INTERVAL).await;
+        }
     }
 
     pub async fn reserve(&self) -> io::Result<Slot<'_>> {
@@ -146,8 +175,52 @@ impl History {
     pub async fn instances(&self, query: InstanceQuery) -> io::Result<Vec<(Position, api::Instance)>> {
         self.find(query, |record| {
             let Some(Item::Instance(instance)) = record.item else { return None };
-            let view = view::ended_instance(&record.namespace, &record.job, &instance);
-            Some((Position::of(&instance), api::Instance { shards: Vec::new(), ..view }))
+            Some((Position::of(&instance), view::ended_summary(&record.namespace, &record.job, &instance)))
+        })
+        .await
+    }
+
+    /// Just the scheduled times, latest first, which the index alone knows.
+    pub async fn times(&self, query: InstanceQuery) -> io::Result<Vec<Millis>> {
+        self.when_caught_up(move |stores| {
+            Ok(stores.search(&query, &classes_of(&query))?.map(|(order, _)| order.scheduled).collect())
+        })
+        .await
+    }
+
+    /// The instances that ended after the position `after`, up to about `limit` records on, and the position reached.
+    /// `None` if that part of the history is gone. An empty `job` stands for any.
+    pub async fn endings(
+        &self,
+        after: u64,
+        limit: u64,
+        namespace: String,
+        job: String,
+    ) -> io::Result<Option<(Vec<api::Instance>, u64)>> {
+        self.when_caught_up(move |stores| {
+            if stores.segments.all().first().is_some_and(|oldest| oldest.first - 1 > after) {
+                return Ok(None);
+            }
+            let (mut ended, mut reached, mut bytes) = (Vec::new(), after, 0);
+            for block in stores.segments.blocks_after(after) {
+                let block = block?;
+                for (record, position) in
+                    block.records.into_iter().zip(block.first..).filter(|(_, position)| *position > after)
+                {
+                    let record = store::Archived::decode(record)?;
+                    if let Some(Item::Instance(instance)) = &record.item
+                        && is_owned(&record, &namespace, &job)
+                    {
+                        ended.push(view::ended_summary(&record.namespace, &record.job, instance));
+                        bytes += ended.last().map_or(0, Message::encoded_len);
+                    }
+                    reached = position;
+                }
+                if reached - after >= limit || bytes >= MESSAGE_BYTES {
+                    break;
+                }
+            }
+            Ok(Some((ended, reached)))
         })
         .await
     }
@@ -168,9 +241,7 @@ impl History {
         query: InstanceQuery,
         pick: impl Fn(store::Archived) -> Option<T> + Send + 'static,
     ) -> io::Result<Vec<T>> {
-        let states = FINAL_STATES.into_iter().filter(|state| query.states.contains(state));
-        let classes: Vec<Class> = states.map(Class::of_state).collect();
-        self.when_caught_up(move |stores| stores.find(&query, &classes, pick)).await
+        self.when_caught_up(move |stores| stores.find(&query, &classes_of(&query), pick)).await
     }
 
     /// For another node: the blocks between two positions, then every receipt.
@@ -206,23 +277,45 @@ impl History {
     }
 }
 
+fn classes_of(query: &InstanceQuery) -> Vec<Class> {
+    FINAL_STATES.into_iter().filter(|state| query.states.contains(state)).map(Class::of_state).collect()
+}
+
+fn is_owned(record: &store::Archived, namespace: &str, job: &str) -> bool {
+    record.namespace == namespace && (job.is_empty() || record.job == job)
+}
+
 impl Stores {
+    /// The first records of a list: each one's place in it, and its position on disk.
+    fn search(
+        &self,
+        query: &InstanceQuery,
+        classes: &[Class],
+    ) -> io::Result<impl Iterator<Item = (Position, u64)> + use<>> {
+        let mut best = Best::new(query, classes);
+        // Memory first: a posting that is written in between is then seen twice, not missed.
+        best.search_pending(&self.pending.read());
+        self.segments.all().iter().rev().try_for_each(|segment| segment.index.search(&mut best))?;
+        Ok(best.found.into_iter().rev())
+    }
+
     fn find<T>(
         &self,
         query: &InstanceQuery,
         classes: &[Class],
         pick: impl Fn(store::Archived) -> Option<T>,
     ) -> io::Result<Vec<T>> {
-        let key = history_key(&query.namespace, &query.job);
-        let owner = if query.job.is_empty() { Owner::Namespace(key) } else { Owner::Job(key) };
-        let mut reader = self.blocks.reader();
-        let mut found = Vec::new();
-        for position in self.index.search(owner, classes, query)? {
-            // The key is only a digest of the names.
-            let is_owned = |record: &store::Archived| {
-                record.namespace == query.namespace && (query.job.is_empty() || record.job == query.job)
-            };
-            found.extend(reader.record(position)?.filter(is_owned).and_then(&pick));
+        let (mut found, mut block) = (Vec::new(), store::Block::default());
+        for (_, position) in self.search(query, classes)? {
+            let record_in =
+                |block: &store::Block| block.records.get(position.checked_sub(block.first)? as usize).cloned();
+            // Neighbours in a list are often neighbours on disk.
+            if record_in(&block).is_none() {
+                block = self.segments.blocks_after(position - 1).next().transpose()?.unwrap_or_default();
+            }
+            let record = record_in(&block).map(store::Archived::decode).transpose()?;
+            // The index has only a digest of the names.
+            found.extend(record.filter(|record| is_owned(record, &query.namespace, &query.job)).and_then(&pick));
         }
         Ok(found)
     }
@@ -231,13 +324,13 @@ impl Stores {
         let (mut part, mut bytes) = (CopyHistoryResponse::default(), 0);
         let mut grow = |part: &mut CopyHistoryResponse, by: usize| {
             bytes += by;
-            if bytes < COPY_MESSAGE_BYTES {
+            if bytes < MESSAGE_BYTES {
                 return Ok(());
             }
             bytes = 0;
             send(std::mem::take(part))
         };
-        for block in self.blocks.after(after) {
+        for block in self.segments.blocks_after(after) {
             let block = block?;
             if block.first > through {
                 break;

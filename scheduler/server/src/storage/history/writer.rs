@@ -10,13 +10,16 @@ use quoron_proto::store::{self, Block, archived::Item};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Stores,
+    Retention, Stores,
     blocks::last_position,
     failed,
     index::{Class, Posting},
+    segments::Segment,
 };
 
 const BLOCK_BYTES: usize = 16 << 10;
+/// The history is dropped in about this many parts.
+const SEGMENTS: i64 = 16;
 /// Postings are written once there are about this many for each row that they will fill, within these bounds.
 const POSTINGS_IN_A_ROW: usize = 8;
 const MIN_PENDING: usize = if cfg!(test) { 64 } else { 1 << 17 };
@@ -29,6 +32,8 @@ pub enum Task {
         time: Millis,
     },
     Copy(Vec<Block>),
+    /// With the time.
+    Prune(Millis),
     /// Answers with the last position.
     Barrier(oneshot::Sender<u64>),
 }
@@ -37,16 +42,19 @@ pub struct Writer {
     stores: Arc<Stores>,
     last: u64,
     flush_at: usize,
+    retention: Retention,
+    /// The segment that is being written.
+    segment: Arc<Segment>,
 }
 
 impl Writer {
-    pub fn recover(stores: Arc<Stores>) -> io::Result<Self> {
-        let last = stores.blocks.last()?.as_ref().map_or(0, last_position);
-        let writer = Self { stores, last, flush_at: MIN_PENDING };
-        for block in writer.stores.blocks.after(writer.stores.index.written_through()?) {
-            writer.stores.index.add(postings_of(&block?)?);
+    pub fn recover(stores: Arc<Stores>, retention: Retention) -> io::Result<Self> {
+        let segment = stores.segments.newest(&stores.database)?;
+        let last = segment.blocks.last()?.as_ref().map_or(segment.first - 1, last_position);
+        for block in segment.blocks.after(segment.index.written_through()?) {
+            stores.pending.write().extend(postings_of(&block?)?);
         }
-        Ok(writer)
+        Ok(Self { stores, last, flush_at: MIN_PENDING, retention, segment })
     }
 
     pub fn run(mut self, mut queue: mpsc::Receiver<Task>) {
@@ -54,6 +62,7 @@ impl Writer {
             let result = match task {
                 Task::Archive { first, records, time } => self.archive(first, records, time),
                 Task::Copy(blocks) => blocks.into_iter().try_for_each(|block| self.copy(block)),
+                Task::Prune(now) => self.prune(now),
                 Task::Barrier(reply) => {
                     let _ = reply.send(self.last);
                     Ok(())
@@ -103,24 +112,59 @@ impl Writer {
         let already_stored = ((self.last + 1).saturating_sub(block.first) as usize).min(block.records.len());
         block.records.drain(..already_stored);
         block.first += already_stored as u64;
+        // The sender has pruned what lies between, so here too the history now begins after the gap.
+        if block.first > self.last + 1 {
+            self.start_segment(block.first)?;
+            while self.stores.segments.drop_oldest(&self.stores.database)? {}
+        }
         self.write(&block)?;
         self.post(postings_of(&block)?)
     }
 
     fn write(&mut self, block: &Block) -> io::Result<()> {
         if !block.records.is_empty() {
-            self.stores.blocks.insert(block)?;
+            self.segment.blocks.insert(block)?;
             self.last = last_position(block);
         }
         Ok(())
     }
 
     fn post(&mut self, postings: Vec<Posting>) -> io::Result<()> {
-        if self.stores.index.add(postings) >= self.flush_at {
-            self.stores.database.persist(fjall::PersistMode::SyncAll).map_err(failed)?;
-            self.flush_at = (self.stores.index.flush()? * POSTINGS_IN_A_ROW).clamp(MIN_PENDING, MAX_PENDING);
-        }
+        self.stores.pending.write().extend(postings);
+        if self.stores.pending.read().len() >= self.flush_at { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stores.database.persist(fjall::PersistMode::SyncAll).map_err(failed)?;
+        let rows = self.segment.index.write(&self.stores.pending.read())?;
+        self.stores.pending.write().clear();
+        self.flush_at = (rows * POSTINGS_IN_A_ROW).clamp(MIN_PENDING, MAX_PENDING);
         Ok(())
+    }
+
+    fn start_segment(&mut self, first: u64) -> io::Result<()> {
+        self.flush()?;
+        // Its last blocks would otherwise stay in memory for as long as it is kept, and not count towards its size.
+        self.segment.blocks.0.rotate_memtable_and_wait().map_err(failed)?;
+        self.segment = self.stores.segments.start(&self.stores.database, first)?;
+        Ok(())
+    }
+
+    fn prune(&mut self, now: Millis) -> io::Result<()> {
+        let Retention { age, bytes } = self.retention;
+        if let Some(oldest) = self.segment.blocks.after(0).next().transpose()?
+            && (now - oldest.time > age / SEGMENTS || self.segment.bytes() > bytes / SEGMENTS as u64)
+        {
+            self.start_segment(self.last + 1)?;
+        }
+        let Stores { database, segments, receipts, .. } = &*self.stores;
+        while let all @ [oldest, _, ..] = &*segments.all()
+            && (all.iter().map(|segment| segment.bytes()).sum::<u64>() > bytes
+                || oldest.blocks.last()?.is_none_or(|block| now - block.time > age))
+        {
+            segments.drop_oldest(database)?;
+        }
+        receipts.prune(database, now)
     }
 }
 

@@ -1,0 +1,141 @@
+//! Sends changes of any size, in as many calls as they need. The cluster takes each call whole or not at all.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Context;
+use prost::Message;
+use quoron_common::{call, credentials::unique_id};
+use quoron_core::limits::{DEPENDENCY_DEPTH, JOBS_IN_ONE_APPLY};
+use quoron_proto::api;
+
+use crate::{jobfile::Documents, session::Session};
+
+const CALL_BYTES: usize = 1 << 20;
+
+type Name<'a> = (&'a str, &'a str);
+
+pub async fn send(documents: Documents, dry_run: bool, session: &Session) -> anyhow::Result<api::ApplyJobsResponse> {
+    let Documents { mut jobs, groups, mut deletions } = documents;
+    let bytes: usize = jobs.iter().chain(&deletions).map(Message::encoded_len).sum();
+    let request = || api::ApplyJobsRequest { request_id: unique_id(), validate_only: dry_run, ..Default::default() };
+    if jobs.len() + groups.len() + deletions.len() <= JOBS_IN_ONE_APPLY && bytes <= CALL_BYTES {
+        return Ok(call!(
+            session.client,
+            jobs.apply_jobs,
+            api::ApplyJobsRequest { jobs, groups, deletions, ..request() }
+        )
+        .await?);
+    }
+
+    // Parents are made before their children, and deleted after them.
+    sort_parents_first(&mut jobs);
+    sort_parents_first(&mut deletions);
+    deletions.reverse();
+    // Only dependencies can be refused for what the cluster holds, and then nothing must have been applied.
+    let mut all = api::ApplyJobsResponse::default();
+    if dry_run || jobs.iter().any(|job| !job.after.is_empty()) {
+        all.results = preview(&jobs, session).await?;
+    }
+    let group_calls =
+        groups.chunks(JOBS_IN_ONE_APPLY).map(|groups| api::ApplyJobsRequest { groups: groups.to_vec(), ..request() });
+    let (mut jobs, mut deletions) = (&jobs[..], &deletions[..]);
+    if dry_run {
+        // The cluster would refuse to delete a parent whose children the calls before have not really changed.
+        let deleted = |job: &api::Job| api::AppliedJob {
+            job: Some(job.clone()),
+            change: api::applied_job::Change::Deleted.into(),
+            previous: None,
+        };
+        all.results.extend(deletions.iter().map(deleted));
+        (jobs, deletions) = (&[], &[]);
+    } else {
+        all.results.clear();
+    }
+    let job_calls = parts(jobs).map(|jobs| api::ApplyJobsRequest { jobs: jobs.to_vec(), ..request() });
+    let deletion_calls = parts(deletions).map(|jobs| api::ApplyJobsRequest { deletions: jobs.to_vec(), ..request() });
+    for request in group_calls.chain(job_calls).chain(deletion_calls) {
+        let response = call!(session.client, jobs.apply_jobs, request).await;
+        let response =
+            response.with_context(|| format!("{} jobs were applied; apply again to finish", all.results.len()))?;
+        all.results.extend(response.results);
+        all.groups.extend(response.groups);
+    }
+    Ok(all)
+}
+
+/// A dry run in parts. Each part brings its ancestors along, because the parts before it have changed nothing.
+async fn preview(jobs: &[api::Job], session: &Session) -> anyhow::Result<Vec<api::AppliedJob>> {
+    let (by_name, mut results) = (by_name(jobs), Vec::new());
+    let mut rest = jobs;
+    while let Some(mut part) = parts(rest).next() {
+        let mut family = with_ancestors(part, &by_name);
+        while family.len() > JOBS_IN_ONE_APPLY && part.len() > 1 {
+            part = &part[..part.len() / 2];
+            family = with_ancestors(part, &by_name);
+        }
+        let request = api::ApplyJobsRequest {
+            jobs: family.into_iter().cloned().collect(),
+            validate_only: true,
+            ..Default::default()
+        };
+        results.extend(call!(session.client, jobs.apply_jobs, request).await?.results.into_iter().take(part.len()));
+        rest = &rest[part.len()..];
+    }
+    Ok(results)
+}
+
+fn parts(mut jobs: &[api::Job]) -> impl Iterator<Item = &[api::Job]> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let fit = jobs
+            .iter()
+            .take(JOBS_IN_ONE_APPLY)
+            .take_while(|job| {
+                bytes += job.encoded_len();
+                bytes <= CALL_BYTES
+            })
+            .count();
+        jobs.split_off(..fit).filter(|part| !part.is_empty())
+    })
+}
+
+fn by_name(jobs: &[api::Job]) -> HashMap<Name<'_>, &api::Job> {
+    jobs.iter().map(|job| ((&*job.namespace, &*job.name), job)).collect()
+}
+
+fn parents(job: &api::Job) -> impl Iterator<Item = Name<'_>> {
+    job.after.iter().map(|parent| (&*job.namespace, &**parent))
+}
+
+fn with_ancestors<'a>(part: &'a [api::Job], by_name: &HashMap<Name, &'a api::Job>) -> Vec<&'a api::Job> {
+    let mut family: Vec<&api::Job> = part.iter().collect();
+    let mut known: HashSet<Name> = part.iter().map(|job| (&*job.namespace, &*job.name)).collect();
+    let mut next = 0;
+    while let Some(&job) = family.get(next) {
+        family.extend(
+            parents(job).filter(|parent| known.insert(*parent)).filter_map(|parent| by_name.get(&parent).copied()),
+        );
+        next += 1;
+    }
+    family
+}
+
+/// By the length of the longest chain above each job. The count stops at the cluster's limit, so a cycle ends it too.
+fn sort_parents_first(jobs: &mut [api::Job]) {
+    let mut depths: HashMap<Name, usize> = HashMap::new();
+    for _ in 0..DEPENDENCY_DEPTH {
+        let mut has_changed = false;
+        for job in jobs.iter().filter(|job| !job.after.is_empty()) {
+            let depth = 1 + parents(job).filter_map(|parent| depths.get(&parent)).max().unwrap_or(&0);
+            has_changed |= depths.insert((&job.namespace, &job.name), depth) != Some(depth);
+        }
+        if !has_changed {
+            break;
+        }
+    }
+    let depths: HashMap<_, _> =
+        depths.into_iter().map(|((namespace, name), depth)| ((namespace.to_owned(), name.to_owned()), depth)).collect();
+    if !depths.is_empty() {
+        jobs.sort_by_cached_key(|job| depths.get(&(job.namespace.clone(), job.name.clone())).copied());
+    }
+}

@@ -1,0 +1,48 @@
+//! `NamespaceService`.
+
+use quoron_common::or_default;
+use quoron_core::spec;
+use quoron_proto::{
+    api::{self, namespace_service_server::NamespaceService},
+    store::{self, command::Action},
+};
+use tonic::{Request, Response, Status};
+
+use super::{Api, calls::identify, to_status};
+
+#[tonic::async_trait]
+impl NamespaceService for Api {
+    async fn get_namespace(
+        &self,
+        request: Request<api::GetNamespaceRequest>,
+    ) -> Result<Response<api::Namespace>, Status> {
+        Ok(Response::new(self.0.read().await?.get_namespace(checked(&request.get_ref().name)?)))
+    }
+
+    async fn update_namespace(
+        &self,
+        request: Request<api::UpdateNamespaceRequest>,
+    ) -> Result<Response<api::Namespace>, Status> {
+        let (call, request) = identify(request, |request| &request.request_id)?;
+        let update = store::UpdateNamespace {
+            name: checked(&request.name)?.to_owned(),
+            paused: request.paused,
+            quota: request.quota,
+        };
+        self.commit(call, Action::UpdateNamespace(update)).await.map(Response::new)
+    }
+
+    async fn set_cluster_paused(
+        &self,
+        request: Request<api::SetClusterPausedRequest>,
+    ) -> Result<Response<api::SetClusterPausedResponse>, Status> {
+        let (call, request) = identify(request, |request| &request.request_id)?;
+        let update = store::UpdateNamespace { paused: Some(request.paused), ..Default::default() };
+        let cluster: api::Namespace = self.commit(call, Action::UpdateNamespace(update)).await?;
+        Ok(Response::new(api::SetClusterPausedResponse { paused: cluster.paused }))
+    }
+}
+
+fn checked(name: &str) -> Result<&str, Status> {
+    spec::check_name("name", or_default(name)).map(|()| or_default(name)).map_err(to_status)
+}
