@@ -195,6 +195,7 @@ mod tests {
             assert!(fault(text).starts_with(expected), "{text}: {}", fault(text));
         }
         assert!(fault("name: a\ncron: */5 * * * *").contains("quotes"));
+        assert!(fault("name: a\ncommand:\u{a0}x\nevery: 1s").starts_with("2: the line holds a no-break space"));
     }
 
     #[test]

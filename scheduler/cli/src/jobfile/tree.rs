@@ -111,6 +111,12 @@ impl<'a> Reader<'a> {
                 let needs_quotes = source.contains(": *") || source.contains(": @") || source.matches(": ").count() > 1;
                 let advice =
                     if needs_quotes { "; a value that begins with * or @, or holds \": \", needs quotes" } else { "" };
+                // YAML notices such a line only at the next.
+                if let Some(line) =
+                    self.text.lines().take(line).position(|line| line.contains(":\u{a0}") || line.starts_with('\u{a0}'))
+                {
+                    return Err(Fault::new(line + 1, "the line holds a no-break space where YAML needs a plain one"));
+                }
                 Err(Fault::new(line, format!("this is not valid YAML: {}{advice}", error.info())))
             }
         }

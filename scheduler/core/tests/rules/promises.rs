@@ -97,7 +97,11 @@ impl Run {
                 };
                 self.acknowledged.extend(self.sim.trigger_with(name, trigger).map(|instance| instance.id));
             }
-            12 => drop(self.rng.choice(self.sim.live()).map(|instance| self.sim.cancel(&instance.id))),
+            // A fire in the same batch may end it first.
+            12 => {
+                let id = self.rng.choice(self.sim.live()).unwrap_or_default().id;
+                let _ = self.sim.send(Action::Cancel(store::Cancel { namespace: String::new(), id }));
+            }
             13 => drop(self.sim.replay(name, now - self.rng.i64(..).rem_euclid(MINUTE), END_OF_TIME)),
             14 => {
                 let options = api::BackfillJobRequest { downstream: self.rng.bool(), ..Default::default() };
