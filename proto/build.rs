@@ -26,6 +26,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".quoron.store.v1.Reply.result.instance")
         .boxed(".quoron.store.v1.Command.action.register")
         .boxed(".quoron.store.v1.Job.extras")
+        .boxed(".quoron.store.v1.Shard.extras")
+        .boxed(".quoron.store.v1.Reply.result.executor")
+        .boxed(".quoron.v1.Job.http")
+        .boxed(".quoron.v1.Assignment.http")
         .boxed(".quoron.store.v1.Instance.extras")
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())

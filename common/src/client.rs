@@ -62,12 +62,16 @@ impl fmt::Display for Address {
 impl Address {
     /// A connection of its own, made on first use and again after each failure.
     pub fn channel(&self) -> Channel {
+        self.channel_pinging(Duration::from_secs(1))
+    }
+
+    fn channel_pinging(&self, interval: Duration) -> Channel {
         Endpoint::from_shared(format!("http://{}", self.0))
             .expect("an address is a valid authority")
             .connect_timeout(Duration::from_secs(1))
             // A frozen node still accepts connections; only a ping finds it out.
-            .http2_keep_alive_interval(Duration::from_secs(1))
-            .keep_alive_timeout(Duration::from_secs(2))
+            .http2_keep_alive_interval(interval)
+            .keep_alive_timeout(2 * interval)
             .connect_lazy()
     }
 }
@@ -84,6 +88,14 @@ pub struct Connection {
 impl Connection {
     pub fn new(address: Address, token: &Secret) -> Self {
         Self { transport: InterceptedService::new(address.channel(), Bearer::new(token)), address }
+    }
+
+    /// For a client that notices silence by itself. Thousands of those must not each ping every second.
+    pub fn quiet(address: Address, token: &Secret) -> Self {
+        Self {
+            transport: InterceptedService::new(address.channel_pinging(Duration::from_secs(15)), Bearer::new(token)),
+            address,
+        }
     }
 
     pub fn jobs(&self) -> JobServiceClient<Transport> {

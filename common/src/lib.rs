@@ -1,5 +1,8 @@
 //! What two or more of Quoron's crates need.
 
+pub mod amount;
+pub mod hosts;
+pub mod range;
 pub mod schedule;
 pub mod time;
 
@@ -26,6 +29,9 @@ pub const OUTPUT_TAIL_BYTES: usize = 4 << 10;
 /// How much of an attempt's failure message is kept.
 pub const RESULT_MESSAGE_BYTES: usize = 1 << 10;
 
+pub const CHECKPOINT_BYTES: usize = 1 << 10;
+/// The most output in one answer of an executor.
+pub const OUTPUT_CHUNK_BYTES: usize = 256 << 10;
 /// The names and values of an instance's outputs, together.
 pub const OUTPUT_BYTES: usize = 16 << 10;
 
@@ -45,10 +51,16 @@ pub fn trim_result(result: &mut AttemptResult) {
         fail_for_outputs(result, &format!("outputs: they are over {} KiB", OUTPUT_BYTES >> 10));
     }
     result.message.truncate(result.message.floor_char_boundary(RESULT_MESSAGE_BYTES));
+    result.output_bytes = result.output_bytes.max(result.output_tail.len() as u64);
     result.output_tail.drain(..result.output_tail.len().saturating_sub(OUTPUT_TAIL_BYTES));
 }
 
 /// The environment variable in which a command sees a parameter.
 pub fn param_variable(name: &str) -> String {
     format!("QUORON_PARAM_{}", name.to_ascii_uppercase().replace('-', "_"))
+}
+
+/// Reads `NAME=VALUE` from a command line.
+pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -23,4 +24,10 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()> + Send + use<>> {
             _ = interrupt.recv() => {}
         }
     })
+}
+
+/// Each connection takes a descriptor, and the usual soft limit of 1,024 is less than one cluster's executors.
+pub fn allow_many_connections() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }

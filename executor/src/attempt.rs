@@ -2,8 +2,9 @@
 
 use std::{
     any::Any,
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     fmt::Display,
+    ops::Range,
     panic::AssertUnwindSafe,
     sync::Arc,
     time::Duration,
@@ -12,14 +13,27 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use quoron_common::{DEFAULT_KILL_GRACE, OUTPUT_TAIL_BYTES, time};
+use quoron_common::{CHECKPOINT_BYTES, DEFAULT_KILL_GRACE, time};
 use quoron_proto::api::{self, attempt::Outcome};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
+
+use crate::storage::Output;
 
 /// Why an attempt failed. `?` makes one from any error, and `.into()` from a string.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 pub(crate) type Handler = Arc<dyn Fn(Attempt) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
+
+/// A command is not dropped when its grace ends: it gets this long to kill its processes and see them gone.
+const TIME_TO_KILL: Duration = Duration::from_secs(10);
+
+/// The attempts that have progress to send.
+#[derive(Default)]
+pub(crate) struct Progressed {
+    pub tokens: Mutex<BTreeSet<u64>>,
+    pub added: Notify,
+}
 
 /// One try of one shard of one instance. Clones are cheap, and are the same attempt.
 #[derive(Clone)]
@@ -28,20 +42,22 @@ pub struct Attempt(Arc<Shared>);
 struct Shared {
     assignment: api::Assignment,
     stop: CancellationToken,
-    tail: Mutex<VecDeque<u8>>,
-    outputs: Mutex<BTreeMap<String, String>>,
+    output: Mutex<Output>,
+    reports: Mutex<Reports>,
+    progressed: Arc<Progressed>,
 }
 
-impl Attempt {
-    pub(crate) fn new(assignment: api::Assignment) -> Self {
-        Self(Arc::new(Shared {
-            assignment,
-            stop: CancellationToken::new(),
-            tail: Mutex::default(),
-            outputs: Mutex::default(),
-        }))
-    }
+#[derive(Default)]
+struct Reports {
+    outputs: BTreeMap<String, String>,
+    progress: Option<api::AttemptProgress>,
+    is_announced: bool,
+}
 
+/// An attempt's result, and its last progress, which a retry resumes from.
+pub(crate) type Ending = (api::AttemptResult, Option<api::AttemptProgress>);
+
+impl Attempt {
     /// Everything that the cluster sent.
     pub fn assignment(&self) -> &api::Assignment {
         &self.0.assignment
@@ -69,9 +85,14 @@ impl Attempt {
         &self.0.assignment.key
     }
 
-    /// Sets an output. If the attempt succeeds, it becomes a parameter of the jobs that run after this one.
-    pub fn output(&self, name: impl Into<String>, value: impl Display) {
-        self.0.outputs.lock().insert(name.into(), value.to_string());
+    /// This shard's index, from 0, and the number of shards.
+    pub fn shard(&self) -> (u32, u32) {
+        (self.0.assignment.shard_index, self.0.assignment.shard_total)
+    }
+
+    /// This shard's part of the instance's range. Empty if it has none.
+    pub fn range(&self) -> Range<i64> {
+        self.0.assignment.range.map_or(0..0, |range| range.start..range.end)
     }
 
     /// The same in every attempt of this shard. Give it to whatever must take effect only once.
@@ -84,7 +105,42 @@ impl Attempt {
         self.0.assignment.token
     }
 
-    /// Resolves when the cluster asks the attempt to stop. A handler that runs on is dropped after a grace period.
+    /// The last checkpoint that reached the cluster from an earlier attempt of this shard.
+    pub fn resumed_from(&self) -> Option<&str> {
+        Some(&*self.0.assignment.checkpoint).filter(|checkpoint| !checkpoint.is_empty())
+    }
+
+    /// Marks how far the work has safely come. It is sent in the background, so it is cheap to call often.
+    pub fn checkpoint(&self, checkpoint: impl Display) -> Result<(), Failure> {
+        let checkpoint = checkpoint.to_string();
+        if checkpoint.len() > CHECKPOINT_BYTES || checkpoint.contains('\0') {
+            return Err(format!("a checkpoint is at most {CHECKPOINT_BYTES} bytes long, and holds no NUL").into());
+        }
+        self.report(|progress| progress.checkpoint = checkpoint);
+        Ok(())
+    }
+
+    /// Says how much of this shard is done, for people and for the estimate of the end.
+    pub fn progress(&self, done: u64, total: u64) {
+        self.report(|progress| (progress.done, progress.total) = (done, total));
+    }
+
+    /// Sets an output. If the attempt succeeds, it becomes a parameter of the jobs that run after this one.
+    pub fn output(&self, name: impl Into<String>, value: impl Display) {
+        self.0.reports.lock().outputs.insert(name.into(), value.to_string());
+    }
+
+    /// Adds a line to what `quoron instance logs` prints.
+    pub fn log(&self, line: impl Display) {
+        self.write(format!("{line}\n").as_bytes());
+    }
+
+    /// Like [`Self::log`], for any bytes.
+    pub fn write(&self, bytes: &[u8]) {
+        self.0.output.lock().write(&self.0.assignment, bytes);
+    }
+
+    /// Resolves when the cluster asks the attempt to stop. A handler that runs on is dropped after the job's grace.
     pub async fn stopped(&self) {
         self.0.stop.cancelled().await;
     }
@@ -93,30 +149,64 @@ impl Attempt {
         self.0.stop.is_cancelled()
     }
 
-    /// Adds a line to the attempt's output.
-    pub fn log(&self, line: impl Display) {
-        self.write(format!("{line}\n").as_bytes());
+    fn report(&self, change: impl FnOnce(&mut api::AttemptProgress)) {
+        let (token, mut reports) = (self.fencing_token(), self.0.reports.lock());
+        change(reports.progress.get_or_insert_with(|| api::AttemptProgress { token, ..Default::default() }));
+        if !std::mem::replace(&mut reports.is_announced, true) {
+            self.0.progressed.tokens.lock().insert(token);
+            self.0.progressed.added.notify_one();
+        }
     }
+}
 
-    /// Adds bytes to the attempt's output.
-    pub fn write(&self, bytes: &[u8]) {
-        let mut tail = self.0.tail.lock();
-        tail.extend(&bytes[bytes.len().saturating_sub(OUTPUT_TAIL_BYTES)..]);
-        let excess = tail.len().saturating_sub(OUTPUT_TAIL_BYTES);
-        tail.drain(..excess);
+/// For the executor.
+impl Attempt {
+    pub(crate) fn new(assignment: api::Assignment, output: Output, progressed: Arc<Progressed>) -> Self {
+        Self(Arc::new(Shared {
+            assignment,
+            stop: CancellationToken::new(),
+            output: Mutex::new(output),
+            reports: Mutex::default(),
+            progressed,
+        }))
     }
 
     pub(crate) fn stop(&self) {
         self.0.stop.cancel();
     }
 
-    pub(crate) async fn run(self, handler: Option<Handler>) -> api::AttemptResult {
-        let work = async { handler.ok_or("this executor cannot run the job")?(self.clone()).await };
+    pub(crate) fn take_progress(&self) -> Option<api::AttemptProgress> {
+        let mut reports = self.0.reports.lock();
+        reports.is_announced = false;
+        reports.progress.clone()
+    }
+
+    pub(crate) fn read_tail(&self, offset: u64) -> api::OutputChunk {
+        self.0.output.lock().read_tail(offset)
+    }
+
+    pub(crate) fn output_count(&self) -> usize {
+        self.0.reports.lock().outputs.len()
+    }
+
+    pub(crate) fn is_command(&self) -> bool {
+        self.0.assignment.handler.is_empty() && self.0.assignment.http.is_none()
+    }
+
+    pub(crate) async fn grace_ended(&self) {
+        self.stopped().await;
+        let grace = self.0.assignment.kill_grace.map_or(DEFAULT_KILL_GRACE, |grace| time::from_duration(Some(grace)));
+        tokio::time::sleep(Duration::from_millis(grace.max(0) as u64)).await;
+    }
+
+    /// `work` is the handler, or why the attempt cannot start.
+    pub(crate) async fn run(self, work: Result<Handler, String>) -> Ending {
+        let work = async { if self.is_stopped() { Ok(()) } else { work?(self.clone()).await } };
         let overdue = async {
-            self.stopped().await;
-            let grace =
-                self.0.assignment.kill_grace.map_or(DEFAULT_KILL_GRACE, |grace| time::from_duration(Some(grace)));
-            tokio::time::sleep(Duration::from_millis(grace.max(0) as u64)).await;
+            self.grace_ended().await;
+            if self.is_command() {
+                tokio::time::sleep(TIME_TO_KILL).await;
+            }
         };
         let (outcome, message) = tokio::select! {
             biased;
@@ -127,22 +217,24 @@ impl Attempt {
                 Ok(Err(failure)) => (Outcome::Failed, with_causes(&*failure)),
                 Err(panic) => (Outcome::Failed, format!("the handler panicked: {}", panic_text(&*panic))),
             },
-            () = overdue => (Outcome::Stopped, "killed after the grace period".to_owned()),
+            () = overdue => (Outcome::Stopped, "dropped after the grace period".to_owned()),
         };
-        let output_tail = std::mem::take(&mut *self.0.tail.lock()).into();
+        let (output_tail, output_bytes) = self.0.output.lock().finish(&self.0.assignment);
+        let Reports { outputs, progress, .. } = std::mem::take(&mut *self.0.reports.lock());
         let mut result = api::AttemptResult {
             token: self.fencing_token(),
             outcome: outcome.into(),
             message,
             output_tail,
-            outputs: std::mem::take(&mut self.0.outputs.lock()),
+            outputs,
+            output_bytes,
         };
         quoron_common::trim_result(&mut result);
-        result
+        (result, progress.filter(|_| outcome != Outcome::Succeeded))
     }
 }
 
-fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |error| (*error).source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

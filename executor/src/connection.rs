@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use quoron_common::client::{Address, Backoff, Client, Connection, is_transient, root_cause};
+use quoron_common::client::{Address, Backoff, Connection, is_transient, root_cause};
 use quoron_proto::api::{self, work_request::Message};
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, MissedTickBehavior},
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::sync::CancellationToken;
 use tonic::Code;
 
 use crate::{
@@ -36,12 +35,12 @@ pub struct Driver {
     pub identity: api::Register,
     pub book: Book,
     pub status: watch::Sender<Status>,
-    pub draining: CancellationToken,
+    /// What the next heartbeat says.
+    pub condition: watch::Receiver<api::Heartbeat>,
 }
 
 impl Driver {
-    pub async fn run(mut self, client: Client) -> Result<(), Error> {
-        let nodes = client.nodes();
+    pub async fn run(mut self, nodes: &[Connection]) -> Result<(), Error> {
         let (mut advice, _watchers) = leadership::watch(nodes);
         let _ = tokio::time::timeout(FIRST_ADVICE, advice.changed()).await;
         let mut node = advice.borrow_and_update().node;
@@ -65,7 +64,7 @@ impl Driver {
                 self.book.stop_all().await;
                 return Err(Error::Refused(cause));
             }
-            if self.draining.is_cancelled() && self.book.is_empty() && !was_connected {
+            if self.condition.borrow().draining && self.book.is_empty() && !was_connected {
                 return Ok(());
             }
             if !matches!(self.status.send_replace(Status::Connecting(Some(cause.clone()))), Status::Connecting(Some(_)))
@@ -90,8 +89,8 @@ impl Driver {
     async fn converse(&mut self, node: &Connection) -> Result<(), tonic::Status> {
         let silent = || tonic::Status::unavailable("it does not answer");
         let (requests, queue) = mpsc::channel(2);
-        let mut said_draining = self.draining.is_cancelled();
-        let register = api::Register { draining: said_draining, ..self.book.register(&self.identity) };
+        let heartbeat = Some(self.condition.borrow_and_update().clone());
+        let register = api::Register { heartbeat, ..self.book.register(&self.identity) };
         requests.send(api::WorkRequest { message: Some(Message::Register(register)) }).await.map_err(|_| silent())?;
         let mut service = node.executors();
         let opened = tokio::time::timeout(HEARTBEAT * SILENT_HEARTBEATS, service.work(ReceiverStream::new(queue)));
@@ -117,10 +116,10 @@ impl Driver {
                 }
                 () = self.book.collect() => {}
                 // Results wait for the welcome, which says whether this is still the cluster that they belong to.
-                Ok(slot) = requests.reserve(), if is_welcome && (heartbeat_due || self.book.has_unsent()) => {
+                Ok(slot) = requests.reserve(), if is_welcome && (heartbeat_due || self.book.has_news()) => {
                     let message = match std::mem::take(&mut heartbeat_due) {
-                        true => Message::Heartbeat(api::Heartbeat { draining: said_draining }),
-                        false => Message::Reports(self.book.take_unsent()),
+                        true => Message::Heartbeat(self.condition.borrow().clone()),
+                        false => self.book.take_news(),
                     };
                     slot.send(api::WorkRequest { message: Some(message) });
                 }
@@ -130,7 +129,7 @@ impl Driver {
                     }
                     (heartbeat_due, unanswered) = (true, unanswered + 1);
                 }
-                () = self.draining.cancelled(), if !said_draining => (said_draining, heartbeat_due) = (true, true),
+                Ok(()) = self.condition.changed() => heartbeat_due = true,
             }
         }
     }

@@ -1,10 +1,11 @@
 //! Setting an executor up.
 
-use std::{env, str::FromStr, sync::Arc};
+use std::{env, path::Path, str::FromStr, sync::Arc};
 
 use futures::FutureExt;
 use quoron_common::{
-    client::{Address, Client},
+    amount::Amount,
+    client::{Address, Connection},
     credentials::{Secret, unique_id},
     process::stop_signal,
 };
@@ -17,6 +18,7 @@ use crate::{
     attempt::Handler,
     book::{Book, Handlers},
     connection::Driver,
+    storage::Storage,
 };
 
 pub(crate) const DEFAULT_SLOTS: u32 = 64;
@@ -38,23 +40,42 @@ pub struct Executor {
     identity: api::Register,
     handlers: Handlers,
     status: watch::Sender<Status>,
+    condition: watch::Sender<api::Heartbeat>,
+    storage: Option<Storage>,
 }
 
 impl Executor {
     pub fn new(servers: impl IntoIterator<Item = Address>, token: Secret) -> Self {
-        let identity =
-            api::Register { id: generate_id(), incarnation: unique_id(), slots: DEFAULT_SLOTS, ..Default::default() };
+        let identity = api::Register {
+            id: generate_id(),
+            incarnation: unique_id(),
+            slots: DEFAULT_SLOTS,
+            capacity: Some(machine_capacity()),
+            serves_output: true,
+            ..Default::default()
+        };
         let status = watch::Sender::new(Status::Connecting(None));
-        Self { servers: servers.into_iter().collect(), token, identity, handlers: Handlers::default(), status }
+        Self {
+            servers: servers.into_iter().collect(),
+            token,
+            identity,
+            handlers: Handlers::default(),
+            status,
+            condition: watch::Sender::default(),
+            storage: None,
+        }
     }
 
-    /// Reads `QUORON_SERVER` and `QUORON_TOKEN` and, if they are set, `QUORON_NAMESPACE`, `QUORON_GROUP`, `QUORON_ID`
-    /// and `QUORON_SLOTS`.
+    /// Reads `QUORON_SERVER` and `QUORON_TOKEN` and, if they are set, `QUORON_NAMESPACE`, `QUORON_GROUP`, `QUORON_ID`,
+    /// `QUORON_SLOTS` and `QUORON_DATA_DIR`.
     pub fn from_env() -> Result<Self, Error> {
         let required = |name| env::var(name).map_err(|error| Error::Setting { name, cause: error.to_string() });
         let servers = required("QUORON_SERVER")?;
         let servers = servers.split(',').map(|server| parse("QUORON_SERVER", server)).collect::<Result<Vec<_>, _>>()?;
         let mut executor = Self::new(servers, parse("QUORON_TOKEN", &required("QUORON_TOKEN")?)?);
+        if let Some(path) = env::var_os("QUORON_DATA_DIR") {
+            executor = executor.data_dir(path)?;
+        }
         let api::Register { namespace, group, id, slots, .. } = &mut executor.identity;
         for (name, setting) in [("QUORON_NAMESPACE", namespace), ("QUORON_GROUP", group), ("QUORON_ID", id)] {
             if let Ok(value) = env::var(name) {
@@ -89,6 +110,33 @@ impl Executor {
         self
     }
 
+    /// For jobs to name in their `selector`.
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.identity.labels.insert(name.into(), value.into());
+        self
+    }
+
+    /// What jobs may reserve, such as `"4"` and `"8Gi"`. Each is that of the machine unless it is given.
+    pub fn capacity(mut self, cpu: Option<String>, memory: Option<String>) -> Self {
+        let machine = machine_capacity();
+        self.identity.capacity =
+            Some(api::Resources { cpu: cpu.unwrap_or(machine.cpu), memory: memory.unwrap_or(machine.memory) });
+        self
+    }
+
+    /// Keeps results, whole outputs and the executor's id here, so that they outlive the process. It takes the id
+    /// that is kept there, so call [`Self::id`] afterwards to give another.
+    pub fn data_dir(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        let unusable = |error| Error::Setting {
+            name: "the data directory",
+            cause: format!("{}: {error}", path.as_ref().display()),
+        };
+        let storage = Storage::open(path.as_ref(), &self.identity.id).map_err(unusable)?;
+        self.identity.id.clone_from(&storage.id);
+        self.storage = Some(storage);
+        Ok(self)
+    }
+
     /// Runs the jobs that name this handler. An error or a panic fails that attempt alone.
     pub fn handler<H, F>(mut self, name: impl Into<String>, handler: H) -> Self
     where
@@ -99,9 +147,17 @@ impl Executor {
         self
     }
 
-    pub(crate) fn commands(mut self, handler: Handler) -> Self {
-        self.handlers.commands = Some(handler);
-        self
+    pub(crate) fn handlers_mut(&mut self) -> &mut Handlers {
+        &mut self.handlers
+    }
+
+    pub(crate) fn storage(&self) -> Option<&Storage> {
+        self.storage.as_ref()
+    }
+
+    /// For telling the cluster when the executor cannot work, such as while its database is away.
+    pub fn health(&self) -> Health {
+        Health(self.condition.clone())
     }
 
     /// Follows whether the executor is connected, for a readiness probe or the like.
@@ -133,23 +189,45 @@ impl Executor {
         if self.servers.is_empty() {
             return Err(Error::Setting { name: "servers", cause: "there are none".to_owned() });
         }
-        let draining = CancellationToken::new();
-        let driver = Driver {
-            identity: self.identity,
-            book: Book::new(self.handlers),
-            status: self.status,
-            draining: draining.clone(),
-        };
+        let nodes: Vec<_> = self.servers.into_iter().map(|address| Connection::quiet(address, &self.token)).collect();
+        let book = Book::new(self.handlers, self.storage);
+        let driver =
+            Driver { identity: self.identity, book, status: self.status, condition: self.condition.subscribe() };
         let drain = async {
             stop.await;
-            draining.cancel();
+            self.condition.send_modify(|condition| condition.draining = true);
             std::future::pending().await
         };
         tokio::select! {
-            result = driver.run(Client::new(&self.servers, &self.token)) => result,
+            result = driver.run(&nodes) => result,
             never = drain => never,
         }
     }
+}
+
+/// An executor that is unhealthy gets no new work. What it runs goes on.
+#[derive(Clone)]
+pub struct Health(watch::Sender<api::Heartbeat>);
+
+impl Health {
+    /// An error is the reason that `quoron executor list` shows.
+    pub fn set(&self, health: Result<(), String>) {
+        let unhealthy = health
+            .err()
+            .map(|why| if why.is_empty() { "no cause was given".to_owned() } else { why })
+            .unwrap_or_default();
+        self.0
+            .send_if_modified(|condition| std::mem::replace(&mut condition.unhealthy, unhealthy.clone()) != unhealthy);
+    }
+}
+
+/// A container's limits count, where it has them.
+fn machine_capacity() -> api::Resources {
+    let info = rustix::system::sysinfo();
+    let limit = std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|text| text.trim().parse().ok());
+    let bytes = limit.unwrap_or(u64::MAX).min(info.totalram * u64::from(info.mem_unit));
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+    Amount { millicores: 1000 * cores, bytes: bytes >> 20 << 20 }.to_resources()
 }
 
 pub(crate) fn boxed<F>(handler: impl Fn(Attempt) -> F + Send + Sync + 'static) -> Handler
@@ -159,7 +237,7 @@ where
     Arc::new(move |attempt| handler(attempt).boxed())
 }
 
-pub(crate) fn generate_id() -> String {
+fn generate_id() -> String {
     format!("{}-{}", rustix::system::uname().nodename().to_string_lossy(), &unique_id()[..6])
 }
 

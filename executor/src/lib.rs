@@ -19,8 +19,9 @@ mod connection;
 mod executor;
 mod leadership;
 pub mod sidecar;
+mod storage;
 
 pub use attempt::{Attempt, Failure};
 pub use connection::Status;
-pub use executor::{Error, Executor};
+pub use executor::{Error, Executor, Health};
 pub use quoron_common::{client::Address, credentials::Secret};

@@ -151,6 +151,13 @@ impl ExecutorService for Slammer {
         Ok(Response::new(futures::stream::iter([Ok(welcome)]).take(calls.len() % 2).boxed()))
     }
 
+    async fn drain_executor(
+        &self,
+        _: Request<api::DrainExecutorRequest>,
+    ) -> Result<Response<api::Executor>, tonic::Status> {
+        Err(tonic::Status::unimplemented(""))
+    }
+
     async fn list_executors(
         &self,
         _: Request<api::ListExecutorsRequest>,

@@ -5,6 +5,7 @@
 mod cluster;
 mod process;
 mod proxy;
+mod push;
 mod recorder;
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use cluster::{Cluster, EXECUTOR_TOKEN, ROOT_TOKEN, free_address};
 pub use process::{Output, Process, binary, command};
 pub use proxy::Proxy;
+pub use push::push;
 pub use recorder::{Recorder, Run};
 
 /// Generous, because it only bounds a failure: tests wait for conditions, and assert no speed.

@@ -1,117 +1,83 @@
-//! Runs a `command` job as a child process.
+//! Runs a `command` job, through a runner.
 
-use std::{
-    io::Read,
-    os::unix::process::ExitStatusExt,
-    process::{ExitStatus, Stdio},
+use std::{collections::BTreeMap, pin::pin, sync::Arc};
+
+use futures::FutureExt;
+use tokio::{io::AsyncReadExt, net::unix::pipe};
+
+use super::{
+    facts, processes,
+    report::ReportReader,
+    runner::Order,
+    runners::{Runner, Runners},
+    secrets::Secrets,
 };
-
-use quoron_common::{param_variable, time};
-use quoron_proto::api::{self, value::Source};
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::{io::AsyncReadExt, net::unix::pipe, process::Command};
-
 use crate::{Attempt, Failure};
 
-/// Kills the command's process group when the attempt ends, however it does.
-struct Group(Pid);
+const BUFFER_BYTES: usize = 16 << 10;
+/// More than a pipe can hold, so that the last read ends even if a process that would not die goes on writing.
+const LAST_READS: usize = 128;
 
-impl Drop for Group {
-    fn drop(&mut self) {
-        let _ = kill_process_group(self.0, Signal::KILL);
+pub async fn run(attempt: Attempt, runners: Runners, secrets: Arc<Secrets>) -> Result<(), Failure> {
+    let job = attempt.assignment();
+    let argv = if job.argv.is_empty() {
+        vec!["/bin/sh".to_owned(), "-c".to_owned(), job.command.clone()]
+    } else {
+        job.argv.clone()
+    };
+    let mut env = BTreeMap::from_iter(facts::variables(job)?);
+    for (name, value) in &job.env {
+        env.insert(name.clone(), secrets.resolve(value)?);
     }
+    let order = |runner: &Runner| {
+        let mut env = env.clone();
+        env.insert("QUORON_REPORT".to_owned(), runner.report_path.display().to_string());
+        Order { argv: argv.clone(), env, workdir: job.workdir.clone(), kill: false }
+    };
+    let mut runner = runners.start(order).await.map_err(|error| format!("cannot start a runner: {error}"))?;
+
+    let mut reports = ReportReader::of_file(&attempt);
+    let exit = supervise(&attempt, &mut runner, &mut reports).await;
+    read_the_rest(&runner.output, |bytes| attempt.write(bytes));
+    read_the_rest(&runner.reports, |bytes| reports.read(bytes));
+    let understood = reports.finish();
+    let Ok(exit) = exit else {
+        processes::kill_marked(&job.idempotency_key, job.token).await;
+        return Err("the process that ran the command was killed".into());
+    };
+    if exit.has_survivors {
+        tracing::warn!(instance = job.instance, "the command has left a process that cannot be killed");
+    } else {
+        runners.put_back(runner);
+    }
+    if exit.failure.is_empty() { understood } else { Err(exit.failure.into()) }
 }
 
-pub async fn run(attempt: Attempt) -> Result<(), Failure> {
-    let assignment = attempt.assignment();
-    // One pipe for both streams keeps their lines in order.
-    let (reader, writer) = std::io::pipe()?;
-    let mut command = command_for(assignment)?;
-    let report = tempfile::NamedTempFile::new()?;
-    command.env("QUORON_REPORT", report.path());
-    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
-    let mut child = command.spawn().map_err(|error| explain(assignment, &error))?;
-    drop(command);
-    let group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or("the command has no process id")?);
-
-    let mut output = pipe::Receiver::from_owned_fd(reader.into())?;
-    let (mut buffer, mut is_open, mut was_asked_to_stop) = (vec![0; 16 << 10], true, false);
-    let status = loop {
+/// Passes output, reports and stops along until the command and all that it started have ended.
+async fn supervise(
+    attempt: &Attempt,
+    runner: &mut Runner,
+    reports: &mut ReportReader<'_>,
+) -> std::io::Result<super::runner::Exit> {
+    let mut exit = pin!(runner.answers.exit());
+    let (mut stopped, mut grace_ended) = (pin!(attempt.stopped().fuse()), pin!(attempt.grace_ended().fuse()));
+    let (mut printed, mut reported) = (Vec::with_capacity(BUFFER_BYTES), Vec::with_capacity(BUFFER_BYTES));
+    loop {
         tokio::select! {
-            status = child.wait() => break status?,
-            length = AsyncReadExt::read(&mut output, &mut buffer), if is_open => match length? {
-                0 => is_open = false,
-                length => attempt.write(&buffer[..length]),
-            },
-            () = attempt.stopped(), if !was_asked_to_stop => {
-                was_asked_to_stop = true;
-                let _ = kill_process_group(group.0, Signal::TERM);
-            }
-        }
-    };
-    drop(group);
-    // The attempt ends with the command, even if something that it left behind holds the pipe open.
-    for _ in 0..64 {
-        match rustix::io::read(&output, &mut buffer) {
-            Ok(length @ 1..) => attempt.write(&buffer[..length]),
-            _ => break,
+            exit = &mut exit => return exit,
+            Ok(1..) = runner.output.read_buf(&mut printed) => attempt.write(printed.drain(..).as_slice()),
+            Ok(1..) = runner.reports.read_buf(&mut reported) => reports.read(reported.drain(..).as_slice()),
+            () = &mut stopped => runner.orders.send(&Order::default()).await?,
+            () = &mut grace_ended => runner.orders.send(&Order { kill: true, ..Order::default() }).await?,
         }
     }
-    judge(status)?;
-    let lines = std::io::read_to_string(report.reopen()?.take(1 << 20))?;
-    for line in lines.lines().filter(|line| !line.trim().is_empty()) {
-        let output = line.strip_prefix("output ").and_then(|output| output.split_once('='));
-        let (name, value) =
-            output.ok_or_else(|| format!("$QUORON_REPORT has the line {line:?}; write `output NAME=VALUE`"))?;
-        attempt.output(name.trim(), value);
-    }
-    Ok(())
 }
 
-fn command_for(assignment: &api::Assignment) -> Result<Command, Failure> {
-    let mut command = Command::new(assignment.argv.first().map_or("/bin/sh", String::as_str));
-    match assignment.argv.split_first() {
-        Some((_, arguments)) => command.args(arguments),
-        None => command.arg("-c").arg(&assignment.command),
-    };
-    if !assignment.workdir.is_empty() {
-        command.current_dir(&assignment.workdir);
-    }
-    // The executor's own settings, and so its credentials, stay with it.
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"QUORON_")) {
-        command.env_remove(name);
-    }
-    for (name, value) in &assignment.env {
-        command.env(name, value.source.as_ref().map_or("", |Source::Text(text)| text));
-    }
-    let scheduled =
-        time::format_time(time::from_timestamp(assignment.scheduled_time), &time::zone(&assignment.timezone)?);
-    command
-        .env("QUORON_JOB", &assignment.job)
-        .env("QUORON_INSTANCE", &assignment.instance)
-        .env("QUORON_SCHEDULED_TIME", scheduled)
-        .env("QUORON_ATTEMPT", assignment.attempt.to_string())
-        .env("QUORON_SHARD_INDEX", assignment.shard_index.to_string())
-        .env("QUORON_SHARD_TOTAL", assignment.shard_total.to_string())
-        .env("QUORON_KEY", &assignment.key)
-        .env("QUORON_IDEMPOTENCY_KEY", &assignment.idempotency_key)
-        .env("QUORON_FENCING_TOKEN", assignment.token.to_string())
-        .envs(assignment.params.iter().map(|(name, value)| (param_variable(name), value)));
-    Ok(command)
-}
-
-/// The system gives the same error for a missing directory as for a missing program.
-fn explain(assignment: &api::Assignment, error: &std::io::Error) -> String {
-    if !assignment.workdir.is_empty() && !std::path::Path::new(&assignment.workdir).is_dir() {
-        return format!("the working directory {:?} does not exist", assignment.workdir);
-    }
-    format!("cannot start {:?}: {error}", assignment.argv.first().map_or("/bin/sh", String::as_str))
-}
-
-fn judge(status: ExitStatus) -> Result<(), Failure> {
-    match (status.code(), status.signal()) {
-        (Some(0), _) => Ok(()),
-        (Some(code), _) => Err(format!("exit code {code}").into()),
-        (None, signal) => Err(format!("killed by signal {}", signal.unwrap_or_default()).into()),
+/// Asks the pipe itself: the runtime may not have heard yet of what was written last.
+fn read_the_rest(pipe: &pipe::Receiver, mut accept: impl FnMut(&[u8])) {
+    let mut buffer = [0; BUFFER_BYTES];
+    for _ in 0..LAST_READS {
+        let Ok(length @ 1..) = rustix::io::read(pipe, &mut buffer) else { return };
+        accept(&buffer[..length]);
     }
 }

@@ -1,15 +1,26 @@
 //! The executor that `quoron-executor` runs, for jobs in any language.
 
 mod command;
+mod facts;
+mod http;
+mod processes;
+mod report;
+mod runner;
+mod runners;
+mod secrets;
 
-use std::{fs, path::PathBuf};
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, ensure};
 use clap::builder::BoolishValueParser;
+use quoron_common::hosts::{self, Url};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
+pub use self::runner::serve_if_runner;
+use self::{runners::Runners, secrets::Secrets};
 use crate::{
     Address, Executor, Secret,
-    executor::{DEFAULT_SLOTS, boxed, generate_id},
+    executor::{DEFAULT_SLOTS, boxed},
 };
 
 /// Runs Quoron's jobs on this machine. It dials the cluster, and listens on nothing.
@@ -18,43 +29,96 @@ use crate::{
 pub struct Sidecar {
     /// The cluster's nodes
     #[arg(long, env = "QUORON_SERVER", value_delimiter = ',', value_name = "HOST:PORT,...", required = true)]
-    pub server: Vec<Address>,
-    /// Prefer the variable: other users can read a command line
+    server: Vec<Address>,
+    /// Prefer the variable: other users, and jobs, can read a command line
     #[arg(long, env = "QUORON_TOKEN", hide_env_values = true)]
-    pub token: Secret,
+    token: Secret,
     #[arg(long, env = "QUORON_NAMESPACE", default_value = "default")]
-    pub namespace: String,
+    namespace: String,
     #[arg(long, env = "QUORON_GROUP", default_value = "default")]
-    pub group: String,
+    group: String,
     /// Unique in the namespace [default: made once from the host's name, and kept in the data directory]
     #[arg(long, env = "QUORON_ID")]
-    pub id: Option<String>,
+    id: Option<String>,
     /// How many attempts run at once
     #[arg(long, env = "QUORON_SLOTS", default_value_t = DEFAULT_SLOTS)]
-    pub slots: u32,
-    /// Where the executor keeps what must outlive it
+    slots: u32,
+    /// For jobs to name in their selector. It may be repeated
+    #[arg(long = "label", env = "QUORON_LABELS", value_delimiter = ',', value_name = "NAME=VALUE", value_parser = quoron_common::parse_pair)]
+    labels: Vec<(String, String)>,
+    /// The cores that jobs may reserve [default: the machine's]
+    #[arg(long, env = "QUORON_CPU")]
+    cpu: Option<String>,
+    /// The memory that jobs may reserve, such as 8Gi [default: the machine's]
+    #[arg(long, env = "QUORON_MEMORY")]
+    memory: Option<String>,
+    /// Where results and output are kept
     #[arg(long, env = "QUORON_DATA_DIR")]
-    pub data_dir: PathBuf,
+    data_dir: PathBuf,
     /// Run `command` jobs, as this user
     #[arg(long, env = "QUORON_ALLOW_COMMANDS", value_parser = BoolishValueParser::new())]
-    pub allow_commands: bool,
+    allow_commands: bool,
+    /// Run `http` jobs that call these: HOST, HOST:PORT or *.DOMAIN
+    #[arg(long, env = "QUORON_ALLOW_HTTP", value_delimiter = ',', value_name = "HOST,...", value_parser = hosts::parse_pattern)]
+    allow_http: Vec<String>,
+    /// Run each `handler` job as POST URL/HANDLER
+    #[arg(long, env = "QUORON_FORWARD", value_name = "URL", value_parser = hosts::parse_url)]
+    forward: Option<Url>,
+    /// Take work only while this answers with a 2xx status
+    #[arg(long, env = "QUORON_HEALTH_URL", value_name = "URL", value_parser = hosts::parse_url)]
+    health_url: Option<Url>,
+    /// Holds one file for each secret that jobs may name
+    #[arg(long, env = "QUORON_SECRETS_DIR")]
+    secrets_dir: Option<PathBuf>,
 }
 
 impl Sidecar {
-    pub fn into_executor(self) -> anyhow::Result<Executor> {
-        ensure!(self.allow_commands, "this executor would run nothing; pass --allow-commands");
-        let id = self.id.clone().map_or_else(|| self.kept_id(), Ok);
-        let id = id.with_context(|| format!("cannot use the data directory {}", self.data_dir.display()))?;
-        let executor = Executor::new(self.server, self.token).id(id).namespace(self.namespace).group(self.group);
-        Ok(executor.slots(self.slots).commands(boxed(command::run)))
-    }
+    /// The program's `main` must begin with [`serve_if_runner`].
+    pub async fn into_executor(self) -> anyhow::Result<Executor> {
+        let runs_something = self.allow_commands || !self.allow_http.is_empty() || self.forward.is_some();
+        ensure!(runs_something, "this executor would run nothing; pass --allow-commands, --allow-http or --forward");
+        // Commands run as the same user, and could otherwise read the token from this process's environment.
+        set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        quoron_common::process::allow_many_connections();
+        processes::reap_orphans_if_init()?;
 
-    fn kept_id(&self) -> std::io::Result<String> {
-        let path = self.data_dir.join("id");
-        if !path.exists() {
-            fs::create_dir_all(&self.data_dir)?;
-            fs::write(&path, generate_id())?;
+        let executor = Executor::new(self.server, self.token).data_dir(&self.data_dir)?.capacity(self.cpu, self.memory);
+        let executor = self.labels.into_iter().fold(executor, |executor, (name, value)| executor.label(name, value));
+        let mut executor = self
+            .id
+            .into_iter()
+            .fold(executor, Executor::id)
+            .namespace(self.namespace)
+            .group(self.group)
+            .slots(self.slots);
+
+        let runners =
+            Runners::take_over(&self.data_dir).await.context("cannot end what the last executor here left running")?;
+        if let Some(storage) = executor.storage() {
+            for entry in storage.left.iter().filter(|entry| entry.result.is_none()) {
+                processes::kill_marked(&entry.idempotency_key, entry.token).await;
+                storage.journal.forget(&entry.cluster_id, vec![entry.token]);
+            }
         }
-        fs::read_to_string(path)
+        let secrets = Arc::new(Secrets::new(self.secrets_dir)?);
+        if self.allow_commands {
+            let secrets = Arc::clone(&secrets);
+            executor.handlers_mut().commands =
+                Some(boxed(move |attempt| command::run(attempt, runners.clone(), Arc::clone(&secrets))));
+        }
+        if !self.allow_http.is_empty() {
+            let caller = Arc::new(http::Caller::new(self.allow_http.clone(), secrets)?);
+            executor.handlers_mut().http =
+                Some((boxed(move |attempt| Arc::clone(&caller).call(attempt)), self.allow_http));
+        }
+        if let Some(url) = self.forward {
+            let client = http::local_client(&url)?;
+            executor.handlers_mut().forward =
+                Some(boxed(move |attempt| http::forward(attempt, client.clone(), url.clone())));
+        }
+        if let Some(url) = self.health_url {
+            http::watch_health(url, executor.health()).await?;
+        }
+        Ok(executor)
     }
 }

@@ -49,7 +49,7 @@ enum Command {
     /// Pause a namespace, or look at and set its quotas
     #[command(subcommand)]
     Namespace(namespace::Command),
-    /// Look at executors
+    /// Look at executors, and drain them
     #[command(subcommand)]
     Executor(executor::Command),
     /// Look at the nodes, move leadership, or pause everything
@@ -62,6 +62,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // The executor of `quoron dev` starts this program again to run commands.
+    if let Some(code) = quoron_executor::sidecar::serve_if_runner() {
+        return code;
+    }
     let Cli { command, options } = Cli::parse();
     match execute(command, &options) {
         Ok(()) => ExitCode::SUCCESS,

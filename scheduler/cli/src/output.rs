@@ -1,6 +1,9 @@
 //! Tables, JSON and error messages.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use prost::Message;
 use quoron_common::time;
@@ -61,6 +64,10 @@ fn align<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
         text.push('\n');
     }
     text
+}
+
+pub fn pairs(map: &BTreeMap<String, String>) -> String {
+    map.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
 }
 
 pub fn indent(text: &str) -> String {

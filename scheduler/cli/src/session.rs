@@ -3,7 +3,7 @@
 use anyhow::{Context, bail};
 use prost::Message;
 use quoron_common::{
-    client::{Address, Client},
+    client::{Address, Client, is_transient},
     credentials::Secret,
 };
 
@@ -84,4 +84,29 @@ pub async fn collect_pages<T>(
         }
     }
     Ok((items, token))
+}
+
+/// Reads a stream to its end, and opens it again whenever it is cut. `accept` keeps the request up to date for that.
+pub async fn follow_stream<Q: Clone, R>(
+    mut request: Q,
+    open: impl AsyncFn(Q) -> Result<tonic::Streaming<R>, tonic::Status>,
+    mut accept: impl FnMut(R, &mut Q) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let mut has_opened = false;
+    loop {
+        let follow = async {
+            let mut stream = open(request.clone()).await?;
+            has_opened = true;
+            while let Some(message) = stream.message().await? {
+                accept(message, &mut request)?;
+            }
+            anyhow::Ok(())
+        };
+        match follow.await {
+            Err(error) if has_opened && error.downcast_ref().is_some_and(is_transient) => {
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            }
+            result => return result,
+        }
+    }
 }

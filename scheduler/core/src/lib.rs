@@ -10,6 +10,7 @@ mod apply;
 mod definition;
 mod dependencies;
 mod edits;
+mod executor;
 mod index;
 mod instance_id;
 pub mod limits;

@@ -20,6 +20,17 @@ pub const SPANS_IN_MEMORY: usize = 1000;
 /// Stretches of backlog, and pauses that cover them, in one job.
 pub const BACKLOG_PARTS: usize = 1000;
 
+pub const SHARDS: u32 = 100_000;
+/// Shards times tries.
+pub const ATTEMPTS_IN_AN_INSTANCE: u32 = 1_000_000;
+/// Of output and messages, in an instance with several shards. Failures get as much again.
+pub const KEPT_BYTES: u64 = 4 << 20;
+/// Of a job's selector, or an executor's; and the hosts that an executor may call.
+pub const LABELS: usize = 100;
+/// An executor is set aside after this many failures in a row, for a time that doubles up to the longest.
+pub const FAILURE_STREAK: u32 = 5;
+pub const SET_ASIDE_FIRST: Millis = 30 * SECOND;
+pub const SET_ASIDE_LONGEST: Millis = 600 * SECOND;
 pub const KEY_BYTES: usize = 256;
 pub const TRIGGERS_IN_ONE_CALL: usize = 10_000;
 pub const EXCLUSIONS: usize = 1000;

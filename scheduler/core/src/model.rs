@@ -1,21 +1,16 @@
 //! The things that the state holds: each is its stored record, with what is derived from it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
     ops::{Deref, DerefMut},
     sync::Arc,
 };
 
-use quoron_common::time::Millis;
 use quoron_proto::{
     api::{self, attempt::Outcome},
     store,
 };
 
-use crate::{
-    definition::Definition,
-    policy::{GroupId, Needs},
-};
+use crate::definition::Definition;
 
 /// A stored record and the definition that it names.
 #[derive(Clone)]
@@ -111,55 +106,10 @@ pub struct Place {
     pub shard: u32,
 }
 
-pub struct Executor {
-    pub uid: u64,
-    pub registration: api::Register,
-    pub replaced_incarnation: String,
-    pub registered: Millis,
-    pub health: store::Health,
-    pub last_token: u64,
-    pub group: GroupId,
-    /// By token.
-    pub attempts: BTreeMap<u64, Place>,
-    /// The tokens of the attempts that it must stop.
-    pub stopping: BTreeSet<u64>,
+pub fn range_of(instance: &store::Instance) -> Option<api::Range> {
+    instance.extras.as_ref()?.range
 }
 
-impl Executor {
-    pub fn new(record: store::Executor) -> Self {
-        let registration = record.registration.unwrap_or_default();
-        Self {
-            uid: record.uid,
-            group: GroupId::new(&registration.namespace, &registration.group),
-            registration,
-            replaced_incarnation: record.replaced_incarnation,
-            registered: record.registered,
-            health: record.health.unwrap_or_default(),
-            last_token: record.last_token,
-            attempts: BTreeMap::new(),
-            stopping: BTreeSet::new(),
-        }
-    }
-
-    pub fn to_record(&self) -> store::Executor {
-        store::Executor {
-            uid: self.uid,
-            registration: Some(self.registration.clone()),
-            replaced_incarnation: self.replaced_incarnation.clone(),
-            registered: self.registered,
-            health: Some(self.health),
-            last_token: self.last_token,
-        }
-    }
-
-    pub fn is_ready(&self) -> bool {
-        !self.health.unreachable && !self.health.draining
-    }
-
-    pub fn offers(&self, needs: &Needs) -> bool {
-        match needs {
-            Needs::Commands => self.registration.runs_commands,
-            Needs::Handler(handler) => self.registration.handlers.binary_search(handler).is_ok(),
-        }
-    }
+pub fn shard_range(instance: &store::Instance, index: u32) -> Option<api::Range> {
+    range_of(instance).map(|range| quoron_common::range::part(range, index, instance.shard_total))
 }

@@ -1,12 +1,15 @@
 //! A job's rules, with every default filled in. Many jobs have the same, and share one.
 
+use std::collections::BTreeMap;
+
 use quoron_common::{
-    or_default,
+    amount::Amount,
+    hosts, or_default,
     time::{self, END_OF_TIME, MINUTE, Millis, SECOND},
 };
 use quoron_proto::api::{
     self,
-    job::{Join, Missed, On, OnLost, Overlap},
+    job::{Join, Missed, On, OnLost, Overlap, Route},
 };
 
 use crate::{
@@ -22,6 +25,12 @@ pub struct Policy {
     pub group: GroupId,
     pub needs: Needs,
     pub pool: PoolId,
+    pub route: Route,
+    pub shards: u32,
+    pub is_broadcast: bool,
+    pub range: Option<api::Range>,
+    /// Zero for none.
+    pub finish_within: Millis,
     pub delay: Option<Delay>,
     pub after: Vec<String>,
     pub on: On,
@@ -42,9 +51,44 @@ pub struct Policy {
 
 /// What an executor must offer.
 #[derive(PartialEq, Eq, Hash)]
-pub enum Needs {
+pub struct Needs {
+    pub work: Work,
+    pub selector: BTreeMap<String, String>,
+    pub resources: Amount,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub enum Work {
     Commands,
     Handler(String),
+    /// With its `host:port`.
+    Http(String),
+}
+
+impl Needs {
+    fn new(job: &api::Job) -> Self {
+        let work = match &job.http {
+            Some(http) => Work::Http(hosts::parse_url(&http.url).map(|url| hosts::target_of(&url)).unwrap_or_default()),
+            None if job.handler.is_empty() => Work::Commands,
+            None => Work::Handler(job.handler.clone()),
+        };
+        Self {
+            work,
+            selector: job.selector.clone(),
+            resources: Amount::parse(job.resources.as_ref()).unwrap_or_default(),
+        }
+    }
+
+    fn pool(&self) -> PoolId {
+        let (kind, name) = match &self.work {
+            Work::Commands => ("commands", ""),
+            Work::Handler(handler) => ("handler", &**handler),
+            Work::Http(target) => ("http", &**target),
+        };
+        let resources = self.resources.to_resources();
+        let selector = self.selector.iter().flat_map(|(label, value)| [&**label, &**value]);
+        PoolId(digest([kind, name, &resources.cpu, &resources.memory].into_iter().chain(selector)))
+    }
 }
 
 /// A schedule that needs no calendar, so apply follows it itself.
@@ -86,11 +130,18 @@ impl Retry {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct GroupId([u64; 2]);
+pub struct GroupId(pub [u64; 2]);
 
-/// Stands for a group's jobs that the same executors can run.
+/// Stands for shards that wait for the same executors: if one of them cannot start, none can.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PoolId([u64; 2]);
+
+impl PoolId {
+    /// A part of the pool, for shards that only some of its executors will do for.
+    pub fn narrowed(self, kind: u64, which: u64) -> Self {
+        Self([self.0[0] ^ kind, self.0[1] ^ which])
+    }
+}
 
 impl GroupId {
     pub fn new(namespace: &str, group: &str) -> Self {
@@ -104,15 +155,20 @@ fn duration_or(duration: Option<prost_types::Duration>, default: Millis) -> Mill
 
 impl Policy {
     pub fn new(job: &api::Job) -> Self {
-        let namespace = or_default(&job.namespace);
+        let (namespace, needs) = (or_default(&job.namespace), Needs::new(job));
         let end = if job.end.is_some() { time::from_timestamp(job.end) } else { END_OF_TIME };
         Self {
             namespace: namespace.to_owned(),
             namespace_key: history_key(namespace, ""),
             group_name: or_default(&job.group).to_owned(),
             group: GroupId::new(namespace, &job.group),
-            needs: if job.handler.is_empty() { Needs::Commands } else { Needs::Handler(job.handler.clone()) },
-            pool: PoolId(digest([&*job.handler])),
+            pool: needs.pool(),
+            needs,
+            route: if job.route == 0 { Route::LeastLoaded } else { job.route() },
+            shards: job.shards.unwrap_or(1),
+            is_broadcast: job.broadcast,
+            range: job.range,
+            finish_within: time::from_duration(job.finish_within),
             delay: job.delay.map(|_| Delay {
                 wait: time::from_duration(job.delay),
                 start: time::from_timestamp(job.start),

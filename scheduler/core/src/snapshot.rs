@@ -13,8 +13,10 @@ use quoron_proto::{
 
 use crate::{
     Definition, Effects, State,
+    executor::Executor,
     index::Timer,
-    model::{Defined, Executor, Instance, Job, is_running},
+    model::{Defined, Instance, Job, is_running},
+    policy::GroupId,
     table::Table,
 };
 
@@ -24,6 +26,7 @@ pub struct Snapshot {
     /// Whatever there are few of.
     settings: Vec<Item>,
     joins: Table<store::Join>,
+    undispatched: store::Undispatched,
     jobs: Table<Job>,
     instances: Table<Instance>,
 }
@@ -36,6 +39,9 @@ impl State {
             counters: self.counters,
             settings: executors.chain(namespaces).chain(self.group_limits.values().cloned().map(Item::Group)).collect(),
             joins: self.joins.clone(),
+            undispatched: store::Undispatched {
+                groups: self.index.groups.dirty.iter().flat_map(|group| group.0).collect(),
+            },
             jobs: self.jobs.clone(),
             instances: self.instances.clone(),
         }
@@ -43,7 +49,7 @@ impl State {
 
     /// Whether two states hold the same records and the same indexes.
     pub fn is_equal_to(&self, other: &Self) -> bool {
-        let holdings = |executor: &Executor| (executor.attempts.clone(), executor.stopping.clone());
+        let holdings = |executor: &Executor| (executor.attempts.clone(), executor.stopping.clone(), executor.reserved);
         self.snapshot().items().eq(other.snapshot().items())
             && self.index == other.index
             && self.executors.values().map(holdings).eq(other.executors.values().map(holdings))
@@ -69,7 +75,9 @@ impl Snapshot {
             .chain(self.settings.iter().cloned())
             .chain(defined)
             .chain(joins);
-        items.map(|item| store::SnapshotItem { item: Some(item) })
+        items
+            .chain([Item::Undispatched(self.undispatched.clone())])
+            .map(|item| store::SnapshotItem { item: Some(item) })
     }
 }
 
@@ -89,6 +97,9 @@ impl Restorer {
         match item.item.ok_or(CorruptSnapshot("an item is of an unknown kind"))? {
             Item::Counters(counters) => self.state.counters = counters,
             Item::Executor(record) => self.state.insert_executor(Executor::new(record)),
+            Item::Undispatched(it) => {
+                self.state.index.groups.dirty = it.groups.as_chunks().0.iter().copied().map(GroupId).collect()
+            }
             Item::Join(join) => self.state.insert_join(join),
             Item::Namespace(record) => drop(self.state.namespaces.insert(record.name.clone(), record)),
             Item::Group(group) => self.state.limit_group(group),
@@ -129,7 +140,7 @@ impl Restorer {
             self.state.index.move_timer(Timer::Shard(place), 0, shard.wake);
             if is_running(attempt) {
                 let held = self.state.edit_executor(attempt.executor, |executor| {
-                    executor.attempts.insert(attempt.token, place);
+                    executor.hold(attempt.token, place, instance.job, instance.definition.policy.needs.resources);
                     executor.stopping.extend(attempt.stopping.then_some(attempt.token));
                 });
                 held.ok_or(CorruptSnapshot("an attempt's executor is missing"))?;

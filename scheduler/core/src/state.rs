@@ -8,8 +8,9 @@ use quoron_proto::{api, store};
 use crate::{
     Definition, Effects, InstanceId, Rejection,
     definition::{Definitions, path_of},
+    executor::Executor,
     index::{Index, InstanceMarks, JobMarks, Load, Timer},
-    model::{Executor, Instance, Job, Place},
+    model::{Instance, Job, Place},
     policy::{GroupId, Policy},
     table::Table,
 };
@@ -109,12 +110,26 @@ impl State {
         })
     }
 
-    /// Whether a ready executor could run the job, busy or not.
-    pub(crate) fn is_served(&self, policy: &Policy) -> bool {
-        let members = self.index.groups.get(policy.group).into_iter().flat_map(|group| &group.members);
-        members
+    pub(crate) fn executor_named(&self, namespace: &str, id: &str) -> Option<&Executor> {
+        self.executors.get(self.index.executor_paths.get(&path_of(namespace, id))?)
+    }
+
+    pub(crate) fn members(&self, group: GroupId) -> impl Iterator<Item = &Executor> + Clone {
+        self.index
+            .groups
+            .get(group)
+            .into_iter()
+            .flat_map(|group| &group.members)
             .filter_map(|uid| self.executors.get(uid))
-            .any(|member| member.is_ready() && member.offers(&policy.needs))
+    }
+
+    /// The ready executors that could run the job, busy or not.
+    pub(crate) fn able_executors(&self, policy: &Policy) -> impl Iterator<Item = &Executor> + Clone {
+        self.members(policy.group).filter(|member| member.is_ready() && member.offers(&policy.needs))
+    }
+
+    pub(crate) fn is_served(&self, policy: &Policy) -> bool {
+        self.able_executors(policy).next().is_some()
     }
 
     pub(crate) fn insert_job(&mut self, job: Job) {
@@ -188,7 +203,7 @@ impl State {
         let executor = self.executors.get_mut(&uid)?;
         let before = Load::of(executor);
         let result = change(executor);
-        self.index.groups.move_load(executor.group, before, Load::of(executor));
+        self.index.move_executor(executor, before, Load::of(executor));
         self.effects.woken.insert(uid);
         Some(result)
     }

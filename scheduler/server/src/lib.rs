@@ -17,6 +17,7 @@ use tokio::net::TcpListener;
 /// Runs a node until `stop` resolves or its storage fails.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let config = config.checked()?;
+    quoron_common::process::allow_many_connections();
     let listener =
         TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
     let node = Node::open(config).await?;

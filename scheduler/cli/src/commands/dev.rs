@@ -117,7 +117,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         command.stdin(Stdio::piped()).stderr(log).process_group(0).kill_on_drop(true);
         parts.spawn(keep_running(address.clone(), command));
     }
-    let executor = sidecar(&dev.servers, &executor_token, directory.path())?.into_executor()?;
+    let executor = sidecar(&dev.servers, &executor_token, directory.path())?.into_executor().await?;
     let mut status = executor.status();
     parts.spawn(async { Ok(executor.run_until(std::future::pending()).await?) });
 
@@ -158,8 +158,19 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 fn sidecar(servers: &[Address], token: &Secret, directory: &Path) -> anyhow::Result<Sidecar> {
     let (servers, directory) = (join(servers), directory.join("executor").display().to_string());
-    let settings =
-        ["--server", &servers, "--token", token.expose(), "--id", "dev", "--data-dir", &directory, "--allow-commands"];
+    let settings = [
+        "--server",
+        &servers,
+        "--token",
+        token.expose(),
+        "--id",
+        "dev",
+        "--data-dir",
+        &directory,
+        "--allow-commands",
+        "--allow-http",
+        "localhost,127.0.0.1",
+    ];
     Ok(Sidecar::try_parse_from(["quoron-executor"].into_iter().chain(settings))?)
 }
 

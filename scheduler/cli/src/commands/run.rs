@@ -17,12 +17,15 @@ use crate::session::Session;
 pub struct Args {
     job: String,
     /// Overrides a parameter of the job. It may be repeated
-    #[arg(long = "param", short, env = "QUORON_PARAM", value_name = "NAME=VALUE", value_parser = parse_pair)]
+    #[arg(long = "param", short, env = "QUORON_PARAM", value_name = "NAME=VALUE", value_parser = quoron_common::parse_pair)]
     params: Vec<(String, String)>,
     /// The job's overlap rule applies among instances of one key
     // Not QUORON_KEY, in which a command sees its own key.
     #[arg(long, env = "QUORON_RUN_KEY", default_value = "", hide_default_value = true)]
     key: String,
+    /// Overrides the job's range
+    #[arg(long, env = "QUORON_RANGE", value_name = "A..B", value_parser = quoron_common::range::parse, allow_hyphen_values = true)]
+    range: Option<api::Range>,
     /// Run it after this long
     #[arg(long, env = "QUORON_DELAY", value_parser = time::parse_duration, conflicts_with = "at")]
     delay: Option<Millis>,
@@ -40,10 +43,6 @@ pub struct Args {
     wait: bool,
 }
 
-fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
-}
-
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
     let at = match &args.at {
         Some(at) => time::to_timestamp(time::parse_time(
@@ -55,6 +54,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
     let request = api::TriggerJobRequest {
         at,
         key: args.key,
+        range: args.range,
         delay: args.delay.and_then(time::to_duration),
         force: args.force,
         name: args.job,
@@ -74,7 +74,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
     while instance.end_time.is_none() {
         tokio::time::sleep(pause).await;
         pause = Duration::from_millis(250).min(pause * 2);
-        instance = super::instance::get(session, instance.id).await?;
+        instance = super::instance::get(session, instance.id, 0).await?;
     }
     session.show(&api::TriggerJobResponse { instance: Some(instance.clone()) }, |_| {
         super::instance::describe(&instance)

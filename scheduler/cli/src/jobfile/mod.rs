@@ -21,7 +21,7 @@ pub use self::write::{Difference, differences, to_yaml};
 
 const FAULTS_SHOWN: usize = 20;
 /// Fields that the cluster sets, and fields that a file writes under another key.
-const NOT_KEYS: [&str; 4] = ["uid", "version", "status", "argv"];
+const NOT_KEYS: [&str; 5] = ["uid", "version", "status", "argv", "broadcast"];
 
 /// Checked changes, with their namespaces filled in.
 #[derive(Default)]
@@ -169,6 +169,12 @@ mod tests {
             ("rate: NaN", "rate: it goes from"),
             ("priority: 1001", "priority: it goes from -1000 to 1000"),
             ("overlap: forbid", "overlap: \"forbid\" is not one of queue, coalesce, skip, replace, allow"),
+            ("shards: 100001", "shards: it goes from 1 to 100000"),
+            ("shards: broadcast, route: first", "route: it cannot be used together with shards: broadcast"),
+            ("range: {start: 5, end: 1}", "range: its end is before its start"),
+            ("resources: {memory: plenty}", "resources.memory: \"plenty\" is not a size"),
+            ("env: {KEY: {secret: ../key}}", "env.KEY: a secret's name holds only"),
+            ("http: {url: 'http://a'}", "http: it cannot be used together with command"),
             ("kind: CronJob", "kind: \"cronjob\" is not one of Job, Group"),
         ] {
             let found = fault(&format!("{{name: a, command: x, {keys}}}"));
@@ -227,6 +233,10 @@ mod tests {
 
     #[test]
     fn a_written_job_reads_back() {
+        let job = one(
+            "{name: a, shards: Broadcast, range: 0..10, selector: {zone: a}, resources: {cpu: 0.5}, http: {url: 'http://a/', headers: {A: b, Key: {secret: key}}}}",
+        );
+        assert_eq!(one(&to_yaml(&job)), job);
         let job = one(concat!(
             "name: a\nat: 2027-05-01 09:00\ntimezone: Asia/Tokyo\npaused: yes\ncommand: [sh, -c, 'echo \"$X\": #1']\n",
             "description: \"two\\nlines \\e\\u0085\\u2028\"\nenv: {X: '*', 'null': 'null'}\nlabels: {'<<': ' x', '': '~'}",

@@ -61,6 +61,10 @@ impl Reader {
             if field.name() == "command" && matches!(entry.node.value, Value::List(_)) {
                 field = descriptor.get_field_by_name("argv").unwrap_or(field);
             }
+            if field.name() == "shards" && text(&entry.node, &path).is_ok_and(|text| same_word(text, "broadcast")) {
+                message.set_field_by_name("broadcast", Field::Bool(true));
+                continue;
+            }
             let node = Node {
                 line: if matches!(entry.node.value, Value::Null) { entry.line } else { entry.node.line },
                 ..entry.node.clone()
@@ -100,9 +104,16 @@ impl Reader {
                 time::parse_last_time(text(node, path)?, &self.zone)
             }
             ("google.protobuf.Timestamp", _) => time::parse_time(text(node, path)?, &self.zone),
+            ("quoron.v1.Range", Value::Text(text)) => {
+                let range = quoron_common::range::parse(text).map_err(|cause| fault(node.line, path, cause))?;
+                return Ok(Field::Message(quoron_proto::to_dynamic(&range)));
+            }
             ("quoron.v1.Value", Value::Text(_) | Value::Null) => {
                 message.set_field_by_name("text", Field::String(text(node, path)?.to_owned()));
                 return Ok(Field::Message(message));
+            }
+            ("quoron.v1.Value", Value::Map(entries)) if entries.len() != 1 => {
+                return Err(fault(node.line, path, "write a value, or {secret: NAME}"));
             }
             _ => return self.message(descriptor.clone(), node, path).map(Field::Message),
         };
@@ -143,6 +154,7 @@ fn scalar(kind: &Kind, text: &str) -> Result<Field, String> {
             _ => Err(not_a("true or false")),
         },
         Kind::Int32 => text.parse().map(Field::I32).map_err(|_| not_a("a whole number")),
+        Kind::Int64 => text.parse().map(Field::I64).map_err(|_| not_a("a whole number")),
         Kind::Uint32 => text.parse().map(Field::U32).map_err(|_| not_a("a whole number from 0 to 4294967295")),
         Kind::Double => text.parse().map(Field::F64).map_err(|_| not_a("a number, such as 2 or 0.5")),
         Kind::Enum(values) => enum_number(values, text).map(Field::EnumNumber),

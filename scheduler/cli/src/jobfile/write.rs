@@ -51,6 +51,7 @@ impl Writer {
     fn pairs(&self, message: &DynamicMessage) -> Vec<(String, String)> {
         let pair = |(field, value): (FieldDescriptor, &Value)| match field.name() {
             "argv" => Some(("command".to_owned(), self.value(&field.kind(), value))),
+            "broadcast" => Some(("shards".to_owned(), "broadcast".to_owned())),
             name if NOT_KEYS.contains(&name) => None,
             name => Some((name.to_owned(), self.value(&field.kind(), value))),
         };

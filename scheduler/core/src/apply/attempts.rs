@@ -10,7 +10,7 @@ use quoron_proto::{
 
 use super::instances::stopped_state;
 use crate::{
-    State,
+    State, limits,
     model::{Instance, Place, is_running},
     params,
 };
@@ -27,9 +27,26 @@ enum Next {
 impl State {
     /// A result counts only if its attempt is current and the reporting executor's own. Others are repeats or stale.
     pub(super) fn report(&mut self, report: store::Report) {
-        for result in report.reports.unwrap_or_default().results {
+        let reports = report.reports.unwrap_or_default();
+        for progress in reports.progress {
+            self.note_progress(report.executor, progress);
+        }
+        for result in reports.results {
             self.end_attempt(report.executor, result);
         }
+    }
+
+    fn note_progress(&mut self, executor: u64, progress: api::AttemptProgress) -> Option<()> {
+        let place = self.executors.get(&executor)?.attempts.get(&progress.token)?.place;
+        self.edit_instance(place.serial, |instance, _| {
+            let extras = instance.shards[place.shard as usize].extras.get_or_insert_default();
+            if !progress.checkpoint.is_empty() {
+                extras.checkpoint = progress.checkpoint;
+            }
+            if progress.total != 0 {
+                (extras.done, extras.total) = (progress.done.min(progress.total), progress.total);
+            }
+        })
     }
 
     pub(super) fn lose_attempt(&mut self, executor: u64, token: u64, why: &str) {
@@ -40,21 +57,28 @@ impl State {
 
     fn end_attempt(&mut self, executor: u64, result: api::AttemptResult) -> Option<()> {
         let (token, now) = (result.token, self.now());
-        let place = self.edit_executor(executor, |executor| {
-            executor.stopping.remove(&token);
-            executor.attempts.remove(&token)
-        })??;
-        let (uid, has_timeout, next) = self.edit_instance(place.serial, |instance, counters| {
-            let next = instance.record_result(place, result, now)?;
-            let state = if let Next::End(state) = next { state } else { InstanceState::Waiting };
-            instance.shards[place.shard as usize].set_state(state);
-            instance.settled += u32::from(state != InstanceState::Waiting);
-            if next == Next::Move {
-                instance.run_again(place, counters);
-            }
-            Some((instance.job, instance.definition.policy.timeout != 0, next))
-        })??;
-        self.jobs.get_mut(uid)?.running -= 1;
+        let place = self.executors.get(&executor)?.attempts.get(&token)?.place;
+        let (uid, needs, has_timeout, (outcome, next)) =
+            self.edit_instance(place.serial, |instance, counters| {
+                let (outcome, next) = instance.record_result(place, result, now)?;
+                match next {
+                    Next::End(state) => instance.settle(place.shard, state),
+                    Next::Move | Next::RetryAfter(_) => {
+                        instance.shards[place.shard as usize].set_state(InstanceState::Waiting)
+                    }
+                }
+                if next == Next::Move {
+                    instance.run_again(place, counters);
+                }
+                let policy = &instance.definition.policy;
+                Some((instance.job, policy.needs.resources, policy.timeout != 0, (outcome, next)))
+            })??;
+        self.edit_executor(executor, |executor| executor.release(token, needs, outcome));
+        let job = self.jobs.get_mut(uid)?;
+        job.running -= 1;
+        if job.tells_against(executor, outcome) {
+            self.count_failure(executor, uid);
+        }
         if has_timeout {
             self.set_shard_timer(place, 0);
         }
@@ -118,7 +142,7 @@ impl State {
             Some((instance.job, wake))
         })??;
         self.index.orphans.remove(&token);
-        self.edit_executor(uid, |executor| executor.attempts.insert(token, place));
+        self.give_attempt(uid, token, place);
         self.set_shard_timer(place, wake);
         self.jobs.get_mut(job)?.running += 1;
         self.review_if_needed(job);
@@ -138,10 +162,11 @@ impl Instance {
         }
     }
 
-    fn record_result(&mut self, place: Place, mut result: api::AttemptResult, now: Millis) -> Option<Next> {
+    fn record_result(&mut self, place: Place, mut result: api::AttemptResult, now: Millis) -> Option<(Outcome, Next)> {
         if result.outcome() == Outcome::Succeeded && !self.add_outputs(std::mem::take(&mut result.outputs)) {
             fail_for_outputs(&mut result, &format!("outputs: those of all shards are over {} KiB", OUTPUT_BYTES >> 10));
         }
+        self.keep_within_budget(&mut result);
         let is_stopping = self.is_stopping();
         let attempt = self.latest_attempt(place)?;
         let outcome = match result.outcome() {
@@ -153,18 +178,43 @@ impl Instance {
             outcome => outcome,
         };
         attempt.set_outcome(outcome);
+        attempt.output_bytes = result.output_bytes;
         (attempt.ended, attempt.message, attempt.output_tail) = (now, result.message, result.output_tail.into());
 
         let (policy, attempts) = (&self.definition.policy, &self.shards[place.shard as usize].attempts);
         let losses = attempts.iter().filter(|attempt| attempt.outcome() == Outcome::Lost).count();
         let failed = if outcome == Outcome::TimedOut { InstanceState::TimedOut } else { InstanceState::Failed };
-        Some(match outcome {
+        let next = match outcome {
             Outcome::Succeeded => Next::End(InstanceState::Succeeded),
             _ if is_stopping => Next::End(stopped_state(self)),
             Outcome::Lost if losses <= policy.retries_after_loss => Next::Move,
             Outcome::Lost => Next::End(failed),
             _ => policy.retry.wait_after(attempts.len() - losses).map_or(Next::End(failed), Next::RetryAfter),
-        })
+        };
+        Some((outcome, next))
+    }
+
+    pub(super) fn settle(&mut self, shard: u32, state: InstanceState) {
+        let shard = &mut self.record.shards[shard as usize];
+        shard.set_state(state);
+        if state == InstanceState::Succeeded {
+            shard.extras = None;
+        }
+        self.settled += 1;
+    }
+
+    /// Very many shards must not fill the nodes' memory with their output, which their executors still have.
+    fn keep_within_budget(&mut self, result: &mut api::AttemptResult) {
+        let bytes = (result.output_tail.len() + result.message.len()) as u64;
+        if self.shard_total > 1 && bytes > 0 {
+            let kept = &mut self.extras.get_or_insert_default().kept_bytes;
+            if *kept + bytes <= limits::KEPT_BYTES * if result.outcome() == Outcome::Succeeded { 1 } else { 2 } {
+                *kept += bytes;
+            } else {
+                result.output_tail = Vec::new();
+                result.message = result.message[..result.message.floor_char_boundary(64)].to_owned();
+            }
+        }
     }
 
     /// False if there is no room for them.

@@ -5,10 +5,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use quoron_common::{param_variable, time::Millis};
+use quoron_common::{param_variable, range, time::Millis};
 use quoron_proto::{
     api::{
-        Quota,
+        self, Quota,
         instance::{Kind, State as InstanceState},
         job::On,
     },
@@ -179,7 +179,14 @@ impl State {
         let more = Quota { instances: 1, bytes: (record.params.len() + record.key.len()) as u64, ..Quota::default() };
         let detail = match verdict {
             Verdict::Wait => return,
-            Verdict::Fire => self.check_quota(&policy.namespace, more).err().map(|refusal| refusal.to_string()),
+            Verdict::Fire => match inherited_range(policy, results) {
+                Err(cause) => Some(format!("its parent's output `range` cannot be used: {cause}")),
+                Ok(range) => {
+                    record.extras =
+                        range.map(|range| Box::new(store::InstanceExtras { range: Some(range), ..Default::default() }));
+                    self.check_quota(&policy.namespace, more).err().map(|refusal| refusal.to_string())
+                }
+            },
             Verdict::Skip(detail) => Some(detail),
         };
         if let Some(detail) = detail {
@@ -221,4 +228,19 @@ fn inherited_params(results: &[ParentResult]) -> String {
         }
     }
     params::pack(by_variable.into_values().flatten())
+}
+
+/// Only a job that is cut up, or has a range of its own, takes one. To any other it is a parameter like the rest.
+fn inherited_range(policy: &Policy, results: &[ParentResult]) -> Result<Option<api::Range>, String> {
+    let takes_range = policy.range.is_some() || policy.shards > 1 || policy.is_broadcast;
+    let given = results
+        .iter()
+        .flat_map(|result| params::unpack(&result.outputs))
+        .filter(|(name, _)| takes_range && name == "range");
+    let ranges = given.map(|(_, text)| range::parse(&text)).collect::<Result<Vec<_>, _>>()?;
+    if ranges.windows(2).any(|pair| pair[0] != pair[1]) {
+        Err("the parents give different ones".to_owned())
+    } else {
+        Ok(ranges.first().copied())
+    }
 }

@@ -11,7 +11,7 @@ use crate::{
     State,
     index::QueueKey,
     limits,
-    model::{Instance, Place},
+    model::Place,
     policy::{GroupId, PoolId},
     state::next,
 };
@@ -19,7 +19,7 @@ use crate::{
 impl State {
     pub(super) fn dispatch(&mut self) {
         let mut budget = limits::STEPS_IN_A_BATCH;
-        // Each step marks its group again if there may be more to do, also the step that ends the budget.
+        // A step marks its group again if there may be more to do.
         while budget > 0
             && let Some(group) = self.index.groups.dirty.pop_first()
         {
@@ -28,25 +28,28 @@ impl State {
     }
 
     /// Serves the group's queues as one, and passes over a queue once nobody can take its head.
-    ///
-    /// It changes nothing unless it has found a slot. That is what makes a needless look at a group harmless.
     fn dispatch_group(&mut self, id: GroupId, budget: &mut usize) {
         let Some(group) = self.index.groups.get(id).filter(|group| !group.vacancies.is_empty()) else { return };
         let mut heads: BinaryHeap<_> = group.queues.keys().filter_map(|pool| self.queue_head(id, *pool)).collect();
         while *budget > 0
             && !self.is_group_full(id)
-            && let Some(Reverse((QueueKey { serial, .. }, pool))) = heads.pop()
+            && let Some(head @ Reverse((QueueKey { serial, .. }, pool))) = heads.pop()
         {
-            let Some(instance) = self.instances.get(serial) else { continue };
-            let Some(executor) = self.choose_executor(instance) else { continue };
+            // A step before may have moved it to another pool.
+            let Some(instance) = self.instances.get(serial).filter(|_| self.queue_head(id, pool) == Some(head)) else {
+                continue;
+            };
+            let Some((executor, shard)) = self.choose_executor(instance) else { continue };
             let (uid, was_released) = (instance.job, instance.stage() == Stage::Released);
             if (1..=self.now()).contains(&instance.wake) {
                 // Its timer is among those that did not fit in this batch.
                 self.wake_instance(serial);
             } else if self.gate(instance).is_err() || (!was_released && self.index.held.has_one_before(instance)) {
                 self.edit_instance(serial, |instance, _| instance.set_stage(Stage::Held));
+            } else if instance.needs_spreading() {
+                self.spread(serial);
             } else {
-                self.start_attempt(serial, executor);
+                self.start_attempt(Place { serial, shard }, executor);
             }
             self.review_if_needed(uid);
             *budget -= 1;
@@ -63,41 +66,26 @@ impl State {
         Some(Reverse((*self.index.groups.get(group)?.queues.get(&pool)?.first()?, pool)))
     }
 
-    /// The least loaded executor that can take the instance, and not the one that last tried if there is another.
-    fn choose_executor(&self, instance: &Instance) -> Option<u64> {
-        let policy = &instance.definition.policy;
-        let last_try = instance.shards.get(instance.next_shard()).and_then(|shard| shard.attempts.last());
-        let vacant = self
-            .index
-            .groups
-            .get(policy.group)?
-            .vacancies
-            .iter()
-            .filter_map(|vacancy| self.executors.get(&vacancy.executor));
-        let mut able = vacant.filter(|executor| executor.offers(&policy.needs));
-        let first = able.next()?;
-        let has_tried = last_try.is_some_and(|attempt| attempt.executor_id == first.registration.id);
-        Some(if has_tried { able.next().unwrap_or(first) } else { first }.uid)
-    }
-
-    fn start_attempt(&mut self, serial: u64, executor: u64) -> Option<()> {
+    fn start_attempt(&mut self, place: Place, uid: u64) -> Option<()> {
         let (token, now) = (next(&mut self.counters.token), self.now());
-        let executor_id = self.executors.get(&executor)?.registration.id.clone();
-        let attempt = store::Attempt { token, executor, executor_id, started: now, ..Default::default() };
-        let instance = self.instances.get(serial)?;
-        let (policy, place) = (&instance.definition.policy, Place { serial, shard: instance.next_shard() as u32 });
-        let (timeout, deadline) = (policy.timeout, policy.deadline);
-        let job = self.jobs.get_mut(instance.job)?;
+        let (executor, instance) = (self.executors.get(&uid)?, self.instances.get(place.serial)?);
+        let policy = &instance.definition.policy;
+        let share = if policy.finish_within == 0 { 0 } else { executor.at_once(&policy.needs) };
+        let executor_id = executor.registration.id.clone();
+        let attempt = store::Attempt { token, executor: uid, executor_id, started: now, share, ..Default::default() };
+        let (job_uid, timeout, deadline, route) = (instance.job, policy.timeout, policy.deadline, policy.route);
+        let job = self.jobs.get_mut(job_uid)?;
         job.count_start(policy.start_interval, now);
         job.unstarted -= u32::from(instance.started == 0 && instance.is_scheduled());
 
-        let replaced = self.edit_instance(serial, |instance, counters| {
+        let replaced = self.edit_instance(place.serial, |instance, counters| {
             if instance.started == 0 {
                 (instance.started, instance.wake) = (now, if deadline == 0 { 0 } else { now + deadline });
                 instance.set_state(InstanceState::Running);
             }
-            if instance.again.pop().is_none() {
-                push_exactly(&mut instance.shards, store::Shard { index: place.shard, ..Default::default() });
+            match instance.again.iter().rposition(|shard| *shard == place.shard) {
+                Some(position) => drop(instance.again.remove(position)),
+                None => push_exactly(&mut instance.shards, store::Shard { index: place.shard, ..Default::default() }),
             }
             let shard = &mut instance.shards[place.shard as usize];
             let replaced = shard.attempts.last().map(|attempt| attempt.token);
@@ -116,10 +104,14 @@ impl State {
         if timeout != 0 {
             self.set_shard_timer(place, now + timeout);
         }
-        self.edit_executor(executor, |executor| {
-            executor.last_token = token;
-            executor.attempts.insert(token, place);
-        })
+        self.note_use(job_uid, route, uid, token);
+        self.give_attempt(uid, token, place)
+    }
+
+    pub(super) fn give_attempt(&mut self, uid: u64, token: u64, place: Place) -> Option<()> {
+        let instance = self.instances.get(place.serial)?;
+        let (job, needs) = (instance.job, instance.definition.policy.needs.resources);
+        self.edit_executor(uid, |executor| executor.hold(token, place, job, needs))
     }
 }
 

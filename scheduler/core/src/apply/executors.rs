@@ -5,15 +5,15 @@ use quoron_proto::{
     store::{self, reply},
 };
 
-use crate::{Rejection, State, definition::path_of, model::Executor, state::next};
+use crate::{Rejection, State, executor::Executor, state::next};
 
 impl State {
     /// Runs for each new stream, and squares what the executor holds with what the cluster thinks it holds.
     pub(super) fn register(&mut self, mut register: api::Register) -> Result<reply::Result, Rejection> {
         let (held, last_token) = (std::mem::take(&mut register.held_tokens), std::mem::take(&mut register.last_token));
         register.cluster_id.clear();
-        let known = self.index.executor_paths.get(&path_of(&register.namespace, &register.id));
-        let known = known.and_then(|uid| self.executors.get(uid));
+        let heartbeat = register.heartbeat.take().unwrap_or_default();
+        let known = self.executor_named(&register.namespace, &register.id);
         let mut record = known.map(Executor::to_record).unwrap_or_default();
         if record.replaced_incarnation == register.incarnation {
             return Err(Rejection::AlreadyExists(replaced_message(&register.id)));
@@ -23,6 +23,8 @@ impl State {
             let regrouped = known.registration.group != register.group;
             if restarted {
                 record.replaced_incarnation = known.registration.incarnation.clone();
+                // A restart is how an operator mends one that fails everything.
+                (record.failures, record.set_aside_until, record.times_set_aside) = (0, 0, 0);
             }
             // What follows `last_token` never reached this incarnation, and is sent again.
             let is_gone =
@@ -32,7 +34,7 @@ impl State {
                 .attempts
                 .iter()
                 .filter(|(token, _)| !restarted && **token > last_token && held.binary_search(token).is_err());
-            let undelivered: Vec<_> = undelivered.map(|(_, place)| *place).collect();
+            let undelivered: Vec<_> = undelivered.map(|(_, held)| held.place).collect();
             undelivered.into_iter().for_each(|place| self.restart_clock(place));
             for token in gone {
                 self.lose_attempt(record.uid, token, "the executor came back without it");
@@ -42,15 +44,20 @@ impl State {
         }
 
         let uid = record.uid;
-        let health = Some(store::Health { draining: register.draining, ..Default::default() });
-        register.draining = false;
+        let health =
+            Some(store::Health { unreachable: false, draining: heartbeat.draining, unhealthy: heartbeat.unhealthy });
         let mut executor =
             Executor::new(store::Executor { registration: Some(register), registered: self.now(), health, ..record });
+        let mut left = None;
         if let Some(earlier) = self.remove_executor(uid) {
-            (executor.attempts, executor.stopping) = (earlier.attempts, earlier.stopping);
+            left = Some(earlier.group);
+            (executor.attempts, executor.stopping, executor.reserved) =
+                (earlier.attempts, earlier.stopping, earlier.reserved);
         }
         self.effects.reinforced.insert(executor.group);
         self.insert_executor(executor);
+        // It may have come back in another group, or without a handler.
+        left.into_iter().for_each(|group| self.fail_stranded_shards(group));
 
         let mut stale_tokens = held;
         stale_tokens.retain(|token| {
@@ -74,8 +81,21 @@ impl State {
         for token in held {
             self.lose_attempt(uid, token, "the executor's lease ended");
         }
-        self.remove_executor(uid);
+        let group = self.remove_executor(uid).ok_or(Rejection::Stale)?.group;
+        self.fail_stranded_shards(group);
         Ok(())
+    }
+
+    pub(super) fn drain(&mut self, drain: &api::DrainExecutorRequest) -> Result<reply::Result, Rejection> {
+        let missing = || Rejection::not_found("executor", quoron_common::or_default(&drain.namespace), &drain.id);
+        let (uid, group) =
+            self.executor_named(&drain.namespace, &drain.id).map(|it| (it.uid, it.group)).ok_or_else(missing)?;
+        self.effects.reinforced.insert(group);
+        let view = self.edit_executor(uid, |executor| {
+            executor.drained = !drain.undo;
+            executor.view()
+        });
+        Ok(reply::Result::Executor(Box::new(view.ok_or_else(missing)?)))
     }
 }
 

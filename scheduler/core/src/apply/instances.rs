@@ -2,7 +2,7 @@
 
 use quoron_common::time::Millis;
 use quoron_proto::{
-    api::instance::State as InstanceState,
+    api::instance::{Kind, State as InstanceState},
     store::{
         self,
         instance::{Cause, Stage},
@@ -34,11 +34,14 @@ impl State {
             job_version: definition.record.job_version,
             state: InstanceState::Waiting.into(),
             created: if record.created == 0 { now } else { record.created },
-            shard_total: record.shard_total.max(1),
+            shard_total: if record.shard_total == 0 { definition.policy.shards } else { record.shard_total },
             lane: if record.key.is_empty() { 0 } else { digest([&*record.key])[0] },
             cause: Cause::Unspecified.into(),
             ..record
         };
+        if let Some(range) = definition.policy.range {
+            record.extras.get_or_insert_default().range.get_or_insert(range);
+        }
         let mut instance = Instance { record, definition };
         job.live += 1;
         if instance.is_scheduled() {
@@ -130,6 +133,12 @@ impl State {
         if instance.is_scheduled() {
             job.scheduled -= 1;
             job.unstarted -= u32::from(instance.started == 0);
+        }
+        if state == InstanceState::Succeeded
+            && instance.definition.policy.finish_within != 0
+            && instance.kind() != Kind::Retry
+        {
+            job.extras_mut().pace = Some(instance.pace(instance.ended));
         }
         if state != InstanceState::Succeeded || job.extras.is_some() {
             let extras = job.extras_mut();

@@ -6,6 +6,7 @@
 
 mod attempts;
 mod backlog;
+mod broadcast;
 mod children;
 mod dispatch;
 pub(crate) mod executors;
@@ -16,6 +17,8 @@ mod jobs;
 pub(crate) mod ledger;
 mod orders;
 mod overlap;
+mod routes;
+mod set_aside;
 pub(crate) mod triggers;
 mod upkeep;
 
@@ -74,10 +77,9 @@ impl State {
             self.effects.outcomes.push(outcome);
             self.tell_children();
         }
-        for group in std::mem::take(&mut self.effects.reinforced) {
-            self.review_stalled(group);
-        }
+        self.review_reinforced();
         self.ring_timers();
+        self.review_reinforced();
         self.dispatch();
         self.tell_children();
         std::mem::take(&mut self.effects)
@@ -99,6 +101,7 @@ impl State {
                 return Ok(Some(reply::Result::Namespace(self.update_namespace(update))));
             }
             Action::Register(register) => return self.register(*register).map(Some),
+            Action::Drain(drain) => return self.drain(&drain).map(Some),
             Action::SetHealth(set) => self.set_health(set)?,
             Action::Deregister(deregister) => self.deregister(deregister.executor)?,
             Action::Report(report) => self.report(report),
@@ -117,6 +120,7 @@ impl State {
                 Timer::Instance(serial) => self.wake_instance(serial),
                 Timer::Shard(place) => self.wake_shard(place),
                 Timer::Join(id) => self.expire_join(id),
+                Timer::Executor(uid) => self.let_back(uid),
                 Timer::Job(uid) => steps += self.upkeep(uid),
             }
             steps += 1;

@@ -25,9 +25,19 @@ impl State {
         let first_serial = self.counters.instance + 1;
         for run in trigger.runs {
             let (kind, scheduled, forced) = (Kind::Manual.into(), scheduled_time(&run, now), trigger.forced);
+            let extras =
+                run.range.map(|range| Box::new(store::InstanceExtras { range: Some(range), ..Default::default() }));
             self.create_instance(
                 uid,
-                store::Instance { kind, scheduled, forced, params: run.params, key: run.key, ..Default::default() },
+                store::Instance {
+                    kind,
+                    scheduled,
+                    forced,
+                    extras,
+                    params: run.params,
+                    key: run.key,
+                    ..Default::default()
+                },
             );
         }
         if trigger.single {
@@ -74,7 +84,8 @@ impl State {
             params: earlier.params,
             key: earlier.key,
             isolated: earlier.isolated,
-            shard_total: earlier.shard_total,
+            // One that never started has no shards to keep, and is cut as the job now says.
+            shard_total: if earlier.shards.is_empty() { 0 } else { earlier.shard_total },
             settled: (earlier.shards.len() - again.len()) as u32,
             shards: earlier.shards,
             again,
@@ -82,11 +93,15 @@ impl State {
                 outputs: extras.outputs,
                 retry_of,
                 origin,
-                detail: String::new(),
+                range: extras.range,
+                ..Default::default()
             })),
             ..Default::default()
         };
         let serial = self.create_instance(uid, record);
+        if let Some(group) = self.instances.get(serial).map(|instance| instance.definition.policy.group) {
+            self.fail_stranded_shards(group);
+        }
         self.instance_reply(serial)
     }
 
@@ -95,7 +110,7 @@ impl State {
         let just_ended = || {
             self.effects.archived.iter().rev().find_map(|archived| match archived {
                 Archived::Instance(it) if it.serial == serial => {
-                    Some(view::ended_instance(it.definition.namespace(), it.definition.name(), it))
+                    Some(view::ended_instance(it.definition.namespace(), it.definition.name(), it, 0))
                 }
                 _ => None,
             })

@@ -4,7 +4,7 @@ use quoron_common::time::Millis;
 use quoron_proto::store::instance::Cause;
 
 use super::gate::Closed;
-use crate::{State, limits, model::Job, policy::GroupId};
+use crate::{State, index::in_group, limits, model::Job};
 
 impl State {
     /// Sets the job's timers from how it stands now. Call it after anything that may have changed that.
@@ -46,9 +46,12 @@ impl State {
         }
     }
 
-    pub(super) fn review_stalled(&mut self, group: GroupId) {
-        let stalled: Vec<u64> = self.index.stalled.range((group, 0)..=(group, u64::MAX)).map(|(_, uid)| *uid).collect();
-        stalled.into_iter().for_each(|uid| self.review_job(uid));
+    /// Looks again at the jobs that lacked an executor, in the groups that have gained one.
+    pub(super) fn review_reinforced(&mut self) {
+        for group in std::mem::take(&mut self.effects.reinforced) {
+            let stalled: Vec<u64> = in_group(&self.index.stalled, group).collect();
+            stalled.into_iter().for_each(|uid| self.review_job(uid));
+        }
     }
 
     /// Returns how many instances it has dealt with.

@@ -5,17 +5,20 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+use quoron_common::time::Millis;
+
 use super::swap;
 use crate::{
-    model::{Executor, Instance},
-    policy::{GroupId, Policy, PoolId},
+    executor::Executor,
+    model::Instance,
+    policy::{GroupId, PoolId},
 };
 
 /// A group exists while it has a member or a queue.
-#[derive(Default, Debug)]
+#[derive(Default, Debug, PartialEq)]
 pub struct Groups {
     groups: BTreeMap<GroupId, Group>,
-    /// Groups in which a dispatch may now succeed. It can only hold too many, which costs a look and changes nothing.
+    /// Groups in which a dispatch may now succeed. It is part of the snapshot: replicas must look at the same ones.
     pub dirty: BTreeSet<GroupId>,
 }
 
@@ -58,6 +61,9 @@ pub struct Vacancy {
 pub struct Load {
     running: usize,
     vacancy: Option<Vacancy>,
+    /// Shards may be waiting for this very executor, and go elsewhere once it is not ready.
+    is_ready: bool,
+    pub(super) set_aside_until: Millis,
 }
 
 impl Load {
@@ -65,13 +71,12 @@ impl Load {
         let (taken, slots) = (executor.attempts.len() as u64, u64::from(executor.registration.slots));
         let vacancy =
             || Vacancy { load: (taken << 32) / slots, last_token: executor.last_token, executor: executor.uid };
-        Self { running: executor.attempts.len(), vacancy: (executor.is_ready() && taken < slots).then(vacancy) }
-    }
-}
-
-impl PartialEq for Groups {
-    fn eq(&self, other: &Self) -> bool {
-        self.groups == other.groups
+        Self {
+            is_ready: executor.is_ready(),
+            set_aside_until: executor.set_aside_until,
+            running: executor.attempts.len(),
+            vacancy: (executor.is_ready() && taken < slots).then(vacancy),
+        }
     }
 }
 
@@ -84,17 +89,15 @@ impl Groups {
         self.edit(executor.group, |group| {
             group.members.insert(executor.uid);
         });
-        self.move_load(executor.group, Load::default(), Load::of(executor));
     }
 
     pub(super) fn leave(&mut self, executor: &Executor) {
-        self.move_load(executor.group, Load::of(executor), Load::default());
         self.edit(executor.group, |group| {
             group.members.remove(&executor.uid);
         });
     }
 
-    pub fn move_load(&mut self, id: GroupId, before: Load, after: Load) {
+    pub(super) fn move_load(&mut self, id: GroupId, before: Load, after: Load) {
         if before != after {
             self.edit(id, |group| {
                 group.running = group.running + after.running - before.running;
@@ -103,13 +106,24 @@ impl Groups {
         }
     }
 
-    pub(super) fn move_in_queue(&mut self, policy: &Policy, before: Option<QueueKey>, after: Option<QueueKey>) {
-        if before != after {
-            self.edit(policy.group, |group| {
-                let queue = group.queues.entry(policy.pool).or_default();
-                swap(queue, before, after);
-                if queue.is_empty() {
-                    group.queues.remove(&policy.pool);
+    pub(super) fn move_in_queue(
+        &mut self,
+        id: GroupId,
+        before: Option<(PoolId, QueueKey)>,
+        after: Option<(PoolId, QueueKey)>,
+    ) {
+        // Also if it keeps its place: another of its shards may now be waiting.
+        if before.is_some() || after.is_some() {
+            self.edit(id, |group| {
+                if let Some((pool, key)) = after {
+                    group.queues.entry(pool).or_default().insert(key);
+                }
+                if let Some((pool, key)) = before.filter(|_| before != after)
+                    && let Some(queue) = group.queues.get_mut(&pool)
+                    && queue.remove(&key)
+                    && queue.is_empty()
+                {
+                    group.queues.remove(&pool);
                 }
             });
         }

@@ -24,8 +24,9 @@ pub use self::{
 };
 use crate::{
     definition::{history_key, path_of},
-    model::{Executor, Instance, Job, Place},
-    policy::{GroupId, Policy},
+    executor::Executor,
+    model::{Instance, Job, Place},
+    policy::{GroupId, Policy, PoolId},
 };
 
 #[derive(Default, Debug, PartialEq)]
@@ -39,6 +40,10 @@ pub struct Index {
     /// Jobs by when their backlog needs the planner.
     pub draws: BTreeSet<(Millis, u64)>,
     pub stalled: BTreeSet<(GroupId, u64)>,
+    /// Jobs with `finish_within`.
+    pub paced: BTreeSet<(GroupId, u64)>,
+    /// The serials of live broadcasts.
+    pub broadcasts: BTreeSet<(GroupId, u64)>,
     /// Jobs by the history key of each of their parents.
     pub children: BTreeSet<(u64, u64)>,
     pub timers: BTreeSet<(Millis, Timer)>,
@@ -64,6 +69,7 @@ pub enum Timer {
     Shard(Place),
     Join(u64),
     Job(u64),
+    Executor(u64),
 }
 
 #[derive(Default)]
@@ -72,6 +78,7 @@ pub struct JobMarks {
     backlog_wake: Millis,
     upkeep: Millis,
     stalled: Option<(GroupId, u64)>,
+    paced: Option<(GroupId, u64)>,
     /// Set if it has parents.
     policy: Option<Arc<Policy>>,
 }
@@ -84,6 +91,7 @@ impl JobMarks {
             backlog_wake: job.backlog_wake,
             upkeep: job.upkeep,
             stalled: job.stalled.then(|| (policy.group, job.uid)),
+            paced: (policy.finish_within != 0 && !job.is_deleted()).then(|| (policy.group, job.uid)),
             policy: (!policy.after.is_empty() && !job.is_deleted()).then(|| Arc::clone(policy)),
         }
     }
@@ -99,7 +107,7 @@ pub struct InstanceMarks {
     live: Option<(u64, Millis, u64)>,
     lane: Option<LaneKey>,
     held: Option<HeldKey>,
-    queue: Option<QueueKey>,
+    queue: Option<(PoolId, QueueKey)>,
     usage: Quota,
 }
 
@@ -114,7 +122,7 @@ impl InstanceMarks {
             live: Some((instance.job, instance.scheduled, instance.serial)),
             lane: (!is_delayed && !instance.parallel).then(|| LaneKey::of(instance)),
             held: matches!(stage, Stage::Held | Stage::Released).then(|| HeldKey::of(instance)),
-            queue: matches!(stage, Stage::Queued | Stage::Released).then(|| QueueKey::of(instance)),
+            queue: matches!(stage, Stage::Queued | Stage::Released).then(|| (instance.pool(), QueueKey::of(instance))),
             usage: if instance.is_scheduled() { Quota::default() } else { usage },
         }
     }
@@ -139,6 +147,7 @@ impl Index {
         swap(&mut self.fires, timer(before.cursor, uid), timer(after.cursor, uid));
         swap(&mut self.draws, timer(before.backlog_wake, uid), timer(after.backlog_wake, uid));
         swap(&mut self.stalled, before.stalled, after.stalled);
+        swap(&mut self.paced, before.paced, after.paced);
         self.move_timer(Timer::Job(uid), before.upkeep, after.upkeep);
         if before.policy != after.policy {
             before.parents().for_each(|parent| swap(&mut self.children, Some((parent, uid)), None));
@@ -151,7 +160,12 @@ impl Index {
         swap(&mut self.live, before.live, after.live);
         swap(&mut self.lanes.0, before.lane, after.lane);
         swap(&mut self.held.0, before.held, after.held);
-        self.groups.move_in_queue(&instance.definition.policy, before.queue, after.queue);
+        let policy = &instance.definition.policy;
+        self.groups.move_in_queue(policy.group, before.queue, after.queue);
+        if policy.is_broadcast {
+            let key = |_| (policy.group, instance.serial);
+            swap(&mut self.broadcasts, before.live.map(key), after.live.map(key));
+        }
         self.move_usage(instance.definition.namespace_key(), before.usage, after.usage);
     }
 
@@ -175,10 +189,17 @@ impl Index {
     pub fn add_executor(&mut self, executor: &Executor) {
         self.executor_paths.insert(executor_path(executor), executor.uid);
         self.groups.join(executor);
+        self.move_executor(executor, Load::default(), Load::of(executor));
+    }
+
+    pub fn move_executor(&mut self, executor: &Executor, before: Load, after: Load) {
+        self.move_timer(Timer::Executor(executor.uid), before.set_aside_until, after.set_aside_until);
+        self.groups.move_load(executor.group, before, after);
     }
 
     pub fn remove_executor(&mut self, executor: &Executor) {
         self.executor_paths.remove(&executor_path(executor));
+        self.move_executor(executor, Load::of(executor), Load::default());
         self.groups.leave(executor);
     }
 
@@ -194,6 +215,10 @@ impl Index {
             }
         }
     }
+}
+
+pub fn in_group(index: &BTreeSet<(GroupId, u64)>, group: GroupId) -> impl Iterator<Item = u64> {
+    index.range((group, 0)..=(group, u64::MAX)).map(|(_, id)| *id)
 }
 
 fn executor_path(executor: &Executor) -> String {

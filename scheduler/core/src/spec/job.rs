@@ -1,22 +1,23 @@
 //! Jobs and groups.
 
-use std::{fmt::Display, ops::RangeInclusive};
-
 use prost::Message;
 use quoron_common::{
-    or_default,
+    or_default, range,
     schedule::Schedule,
     time::{self, SECOND},
 };
 use quoron_proto::{
     api::{
         self,
-        job::{Dialect, Join, Missed, On, OnLost, Overlap},
+        job::{Dialect, Join, Missed, On, OnLost, Overlap, Route},
     },
     store,
 };
 
-use super::{at_most_one, check_duration, check_enum, check_label, check_name, check_no_nul, check_params, check_time};
+use super::{
+    at_most_one, check_duration, check_enum, check_labels, check_name, check_resources, check_time, check_within,
+    only_with, work::check_work,
+};
 use crate::{Invalid, limits};
 
 /// Checks a job and puts it in the normal form that is stored and compared.
@@ -33,6 +34,7 @@ pub fn check_job(mut job: api::Job) -> Result<store::PutJob, Invalid> {
     check_schedule(&job)?;
     check_parents(&job)?;
     check_work(&job)?;
+    check_placement(&job)?;
     check_rules(&job)?;
     Ok(store::PutJob { spec: job.encode_to_vec().into(), paused, version, first_due: 0 })
 }
@@ -141,50 +143,21 @@ fn check_rules(job: &api::Job) -> Result<(), Invalid> {
     check_within("rate", job.rate.unwrap_or(1.0), 0.000_01..=1_000_000.0)
 }
 
-fn only_with(what: &str, is_there: bool, fields: &[(&str, bool)]) -> Result<(), Invalid> {
-    match fields.iter().find(|(_, is_set)| *is_set && !is_there) {
-        Some((field, _)) => Err(Invalid::new(*field, format!("it applies only to a job with {what}"))),
-        None => Ok(()),
+fn check_placement(job: &api::Job) -> Result<(), Invalid> {
+    check_labels("selector", &job.selector)?;
+    check_resources("resources", job.resources.as_ref())?;
+    check_enum::<Route>("route", job.route)?;
+    at_most_one(&[("broadcast", job.broadcast), ("shards", job.shards.is_some())])?;
+    at_most_one(&[("shards: broadcast", job.broadcast), ("route", job.route != 0)])?;
+    check_within("shards", job.shards.unwrap_or(1), 1..=limits::SHARDS)?;
+    if job.shards.unwrap_or(1) * job.retry.map_or(1, |retry| retry.attempts.min(limits::ATTEMPTS))
+        > limits::ATTEMPTS_IN_AN_INSTANCE
+    {
+        return Err(Invalid::new(
+            "retry.attempts",
+            format!("times shards, it is over {}", limits::ATTEMPTS_IN_AN_INSTANCE),
+        ));
     }
-}
-
-fn check_within<T: PartialOrd + Display>(field: &str, value: T, range: RangeInclusive<T>) -> Result<(), Invalid> {
-    if range.contains(&value) {
-        Ok(())
-    } else {
-        Err(Invalid::new(field, format!("it goes from {} to {}", range.start(), range.end())))
-    }
-}
-
-fn check_work(job: &api::Job) -> Result<(), Invalid> {
-    let is_command = !job.command.is_empty() || !job.argv.is_empty();
-    at_most_one(&[
-        ("command", !job.command.is_empty()),
-        ("argv", !job.argv.is_empty()),
-        ("handler", !job.handler.is_empty()),
-    ])?;
-    if !is_command && job.handler.is_empty() {
-        return Err(Invalid::new("command", "the job has nothing to run; give it a command or a handler"));
-    }
-    if job.argv.first().is_some_and(String::is_empty) {
-        return Err(Invalid::new("command", "the program's name is empty"));
-    }
-    for text in job.argv.iter().chain([&job.command]) {
-        check_no_nul("command", text)?;
-    }
-    check_no_nul("workdir", &job.workdir)?;
-    if !job.handler.is_empty() {
-        check_label("handler", &job.handler)?;
-    }
-    only_with("a command", is_command, &[("env", !job.env.is_empty()), ("workdir", !job.workdir.is_empty())])?;
-    for (name, value) in &job.env {
-        let field = format!("env.{name}");
-        if name.is_empty() || name.contains(['=', '\0']) || name.starts_with("QUORON_") {
-            return Err(Invalid::new(field, "a variable's name cannot be empty, hold = or begin with QUORON_"));
-        }
-        if let Some(api::value::Source::Text(text)) = &value.source {
-            check_no_nul(&field, text)?;
-        }
-    }
-    check_params(&job.params)
+    job.range.map(range::check).transpose().map_err(|cause| Invalid::new("range", cause))?;
+    check_duration("finish_within", job.finish_within, SECOND).map(drop)
 }

@@ -3,13 +3,18 @@
 mod executor;
 mod job;
 mod trigger;
+mod work;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive};
 
-use quoron_common::time::{self, END_OF_TIME, Millis};
+use quoron_common::{
+    amount::Amount,
+    time::{self, END_OF_TIME, Millis},
+};
+use quoron_proto::api;
 
 pub use self::{
-    executor::{check_registration, check_result},
+    executor::{check_heartbeat, check_registration, check_reports},
     job::{check_group, check_job, timing_of},
     trigger::check_trigger,
 };
@@ -112,4 +117,32 @@ pub fn check_each<T, U>(
         check(item).map_err(|invalid| Invalid { field: format!("{field}[{index}].{}", invalid.field), ..invalid })
     };
     items.into_iter().enumerate().map(check).collect()
+}
+
+fn only_with(what: &str, is_there: bool, fields: &[(&str, bool)]) -> Result<(), Invalid> {
+    match fields.iter().find(|(_, is_set)| *is_set && !is_there) {
+        Some((field, _)) => Err(Invalid::new(*field, format!("it applies only to a job with {what}"))),
+        None => Ok(()),
+    }
+}
+
+fn check_within<T: PartialOrd + Display>(field: &str, value: T, range: RangeInclusive<T>) -> Result<(), Invalid> {
+    if range.contains(&value) {
+        Ok(())
+    } else {
+        Err(Invalid::new(field, format!("it goes from {} to {}", range.start(), range.end())))
+    }
+}
+
+fn check_labels(field: &str, labels: &BTreeMap<String, String>) -> Result<(), Invalid> {
+    if labels.len() > limits::LABELS {
+        return Err(Invalid::new(field, format!("it has over {} labels", limits::LABELS)));
+    }
+    labels.iter().try_for_each(|(label, value)| {
+        [label, value].into_iter().try_for_each(|text| check_label(&format!("{field}.{label}"), text))
+    })
+}
+
+fn check_resources(field: &str, resources: Option<&api::Resources>) -> Result<Amount, Invalid> {
+    Amount::parse(resources).map_err(|(part, cause)| Invalid::new(format!("{field}.{part}"), cause))
 }

@@ -17,6 +17,11 @@ pub fn check_trigger(trigger: api::Trigger) -> Result<store::Run, Invalid> {
     Ok(store::Run {
         params: params::pack(&trigger.params),
         key: trigger.key,
+        range: trigger
+            .range
+            .map(quoron_common::range::check)
+            .transpose()
+            .map_err(|cause| Invalid::new("range", cause))?,
         delay: check_duration("delay", trigger.delay, 0)? + round_up(trigger.delay.map(|delay| delay.nanos)),
         at: check_time("at", trigger.at)? + round_up(trigger.at.map(|at| at.nanos)),
     })

@@ -8,7 +8,12 @@ use std::collections::BTreeSet;
 use quoron_common::time::to_timestamp;
 use quoron_proto::api;
 
-use crate::{InstanceId, Rejection, State, apply::executors::replaced_message, model::Place, params};
+use crate::{
+    InstanceId, Rejection, State,
+    apply::executors::replaced_message,
+    model::{Place, shard_range},
+    params,
+};
 
 /// A message is cut after this much, so that it stays well under gRPC's default limit.
 const MESSAGE_BYTES: usize = 1 << 20;
@@ -40,11 +45,11 @@ impl Outbox {
         }
         let mut response = api::WorkResponse::default();
         let mut bytes = 0;
-        for (&token, &place) in executor.attempts.range(self.sent_through.saturating_add(1)..) {
+        for (&token, held) in executor.attempts.range(self.sent_through.saturating_add(1)..) {
             if bytes > MESSAGE_BYTES || response.assignments.len() == ASSIGNMENTS_IN_A_MESSAGE {
                 break;
             }
-            let (assignment, size) = assignment(state, token, place).ok_or(Rejection::Stale)?;
+            let (assignment, size) = assignment(state, token, held.place).ok_or(Rejection::Stale)?;
             response.assignments.push(assignment);
             bytes += size;
             self.sent_through = token;
@@ -62,7 +67,9 @@ fn assignment(state: &State, token: u64, place: Place) -> Option<(api::Assignmen
     let instance = state.instances.get(place.serial)?;
     let shard = instance.shards.get(place.shard as usize)?;
     let mut job = instance.definition.spec();
-    let size = instance.definition.record.spec.len() + 3 * instance.params.len();
+    let size = instance.definition.record.spec.len()
+        + 3 * instance.params.len()
+        + shard.extras.as_ref().map_or(0, |extras| extras.checkpoint.len());
     job.params.extend(params::unpack(&instance.params));
     let id = InstanceId::of(&job.name, instance).to_string();
     let origin =
@@ -78,6 +85,9 @@ fn assignment(state: &State, token: u64, place: Place) -> Option<(api::Assignmen
         shard_index: shard.index,
         shard_total: instance.shard_total,
         params: job.params,
+        range: shard_range(instance, shard.index),
+        checkpoint: shard.extras.as_ref().map(|extras| extras.checkpoint.clone()).unwrap_or_default(),
+        http: job.http,
         key: instance.key.clone(),
         kill_grace: job.kill_grace,
         handler: job.handler,

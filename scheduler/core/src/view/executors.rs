@@ -1,47 +1,92 @@
 //! Executors, for users and for the leader's leases.
 
-use quoron_common::time::to_timestamp;
+use quoron_common::time::{format_utc, to_timestamp};
 use quoron_proto::{
     api::{self, executor::State as ExecutorState},
     store,
 };
 
 use super::PathRange;
-use crate::{State, model::Executor};
+use crate::{State, executor::Executor};
 
 impl State {
     /// In order of id, from the one after `after`.
     pub fn list_executors(&self, namespace: &str, after: &str) -> impl Iterator<Item = api::Executor> {
         let range = PathRange::new(namespace, "", after);
         let paths = self.index.executor_paths.range::<str, _>(range.bounds());
-        paths.take_while(move |(path, _)| range.contains(path)).filter_map(|(_, uid)| self.executors.get(uid)).map(view)
+        paths
+            .take_while(move |(path, _)| range.contains(path))
+            .filter_map(|(_, uid)| self.executors.get(uid))
+            .map(Executor::view)
     }
 
     /// Each executor's uid, id and health.
     pub fn executor_health(&self) -> impl Iterator<Item = (u64, &str, &store::Health)> {
         self.executors.values().map(|executor| (executor.uid, &*executor.registration.id, &executor.health))
     }
+
+    /// The uid of an executor that answers requests for output.
+    pub fn output_source(&self, namespace: &str, id: &str) -> Option<u64> {
+        self.executor_named(namespace, id)
+            .filter(|executor| executor.registration.serves_output)
+            .map(|executor| executor.uid)
+    }
 }
 
-fn view(executor: &Executor) -> api::Executor {
-    let (state, reason) = if executor.health.unreachable {
-        (ExecutorState::Unreachable, "its stream is closed or silent; it is deregistered when its lease ends")
-    } else if executor.health.draining {
-        (ExecutorState::Draining, "it is finishing its attempts before it leaves")
-    } else {
-        (ExecutorState::Ready, "")
-    };
-    let registration = &executor.registration;
-    api::Executor {
-        id: registration.id.clone(),
-        namespace: registration.namespace.clone(),
-        group: registration.group.clone(),
-        state: state.into(),
-        reason: reason.to_owned(),
-        slots: registration.slots,
-        running: executor.attempts.len() as u32,
-        handlers: registration.handlers.clone(),
-        runs_commands: registration.runs_commands,
-        register_time: to_timestamp(executor.registered),
+impl Executor {
+    pub(crate) fn view(&self) -> api::Executor {
+        let (state, reason) = if self.health.unreachable {
+            (
+                ExecutorState::Unreachable,
+                "its stream is closed or silent; it is deregistered when its lease ends".to_owned(),
+            )
+        } else if self.health.draining {
+            (ExecutorState::Draining, "it is finishing its attempts before it leaves".to_owned())
+        } else if self.drained {
+            (ExecutorState::Draining, "an operator has drained it".to_owned())
+        } else if !self.health.unhealthy.is_empty() {
+            (ExecutorState::Unhealthy, self.health.unhealthy.clone())
+        } else if self.set_aside_until != 0 {
+            let until = format_utc(self.set_aside_until);
+            (
+                ExecutorState::SetAside,
+                format!(
+                    "{} attempts in a row failed, of jobs that succeed elsewhere; it is tried again at {until}",
+                    self.failures
+                ),
+            )
+        } else {
+            (ExecutorState::Ready, String::new())
+        };
+        let api::Register {
+            id,
+            namespace,
+            group,
+            slots,
+            handlers,
+            runs_commands,
+            forwards,
+            http_hosts,
+            labels,
+            capacity,
+            ..
+        } = self.registration.clone();
+        api::Executor {
+            id,
+            namespace,
+            group,
+            state: state.into(),
+            reason,
+            slots,
+            running: self.attempts.len() as u32,
+            handlers,
+            runs_commands,
+            register_time: to_timestamp(self.registered),
+            forwards,
+            http_hosts,
+            labels,
+            capacity,
+            reserved: Some(self.reserved.to_resources()),
+        }
     }
 }

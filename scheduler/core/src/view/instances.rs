@@ -2,14 +2,22 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
+use prost::Message;
 use quoron_common::time::{Millis, to_timestamp};
 use quoron_proto::{
     api::{self, instance::State as InstanceState},
     store,
 };
 
-use super::reasons::ended_reason;
-use crate::{InstanceId, State, model::Instance, params};
+use super::{progress::progress_of, reasons::ended_reason};
+use crate::{
+    InstanceId, State,
+    model::{Instance, range_of, shard_range},
+    params,
+};
+
+const SHARDS_IN_A_PAGE: usize = 1000;
+const PAGE_BYTES: usize = 2 << 20;
 
 /// Where an instance stands in a list, which runs from the greatest position down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,8 +52,9 @@ impl InstanceQuery {
 }
 
 impl State {
-    pub fn get_instance(&self, namespace: &str, id: InstanceId) -> Option<api::Instance> {
-        self.find_instance(namespace, id).map(|instance| self.instance_view(instance))
+    pub fn get_instance(&self, namespace: &str, id: InstanceId, first_shard: u32) -> Option<api::Instance> {
+        self.find_instance(namespace, id)
+            .map(|instance| with_shards(self.instance_summary(instance), instance, first_shard))
     }
 
     /// The live instances that a query asks for, in list order, without their shards.
@@ -92,24 +101,30 @@ impl State {
     }
 
     pub(crate) fn instance_view(&self, instance: &Instance) -> api::Instance {
-        api::Instance { shards: shards(instance), ..self.instance_summary(instance) }
+        with_shards(self.instance_summary(instance), instance, 0)
     }
 
     fn instance_summary(&self, instance: &Instance) -> api::Instance {
-        summary(instance.definition.namespace(), instance.definition.name(), instance, self.live_reason(instance))
+        summary(
+            instance.definition.namespace(),
+            instance.definition.name(),
+            instance,
+            self.live_reason(instance),
+            self.now(),
+        )
     }
 }
 
-pub fn ended_instance(namespace: &str, job: &str, instance: &store::Instance) -> api::Instance {
-    api::Instance { shards: shards(instance), ..ended_summary(namespace, job, instance) }
+pub fn ended_instance(namespace: &str, job: &str, instance: &store::Instance, first_shard: u32) -> api::Instance {
+    with_shards(ended_summary(namespace, job, instance), instance, first_shard)
 }
 
 /// Without its shards.
 pub fn ended_summary(namespace: &str, job: &str, instance: &store::Instance) -> api::Instance {
-    summary(namespace, job, instance, ended_reason(instance))
+    summary(namespace, job, instance, ended_reason(instance), instance.ended)
 }
 
-fn summary(namespace: &str, job: &str, instance: &store::Instance, reason: String) -> api::Instance {
+fn summary(namespace: &str, job: &str, instance: &store::Instance, reason: String, now: Millis) -> api::Instance {
     api::Instance {
         id: InstanceId::of(job, instance).to_string(),
         job: job.to_owned(),
@@ -127,11 +142,28 @@ fn summary(namespace: &str, job: &str, instance: &store::Instance, reason: Strin
         shard_total: instance.shard_total,
         outputs: instance.extras.iter().flat_map(|extras| params::unpack(&extras.outputs)).collect(),
         retry_of: instance.extras.as_ref().map(|extras| extras.retry_of.clone()).unwrap_or_default(),
+        range: range_of(instance),
+        progress: Some(progress_of(instance, now)),
         shards: Vec::new(),
+        next_shard: 0,
     }
 }
 
-fn shards(instance: &store::Instance) -> Vec<api::Shard> {
+/// Adds the page of shards that starts at `first`.
+fn with_shards(mut view: api::Instance, instance: &store::Instance, first: u32) -> api::Instance {
+    let mut bytes = 0;
+    for shard in instance.shards.iter().skip(first as usize) {
+        if view.shards.len() == SHARDS_IN_A_PAGE || bytes > PAGE_BYTES {
+            view.next_shard = shard.index;
+            break;
+        }
+        bytes += shard.encoded_len();
+        view.shards.push(shard_view(instance, shard));
+    }
+    view
+}
+
+fn shard_view(instance: &store::Instance, shard: &store::Shard) -> api::Shard {
     let attempt = |(attempt, number): (&store::Attempt, u32)| api::Attempt {
         number,
         executor: attempt.executor_id.clone(),
@@ -139,13 +171,19 @@ fn shards(instance: &store::Instance) -> Vec<api::Shard> {
         outcome: attempt.outcome,
         message: attempt.message.clone(),
         output_tail: attempt.output_tail.to_vec(),
+        output_bytes: attempt.output_bytes,
         start_time: to_timestamp(attempt.started),
         end_time: to_timestamp(attempt.ended),
     };
-    let shard = |shard: &store::Shard| api::Shard {
+    let store::ShardExtras { checkpoint, done, total, .. } = shard.extras.as_deref().cloned().unwrap_or_default();
+    let attempts = shard.attempts.iter().zip(1..).map(attempt).collect();
+    api::Shard {
         index: shard.index,
         state: shard.state,
-        attempts: shard.attempts.iter().zip(1..).map(attempt).collect(),
-    };
-    instance.shards.iter().map(shard).collect()
+        attempts,
+        range: shard_range(instance, shard.index),
+        checkpoint,
+        done,
+        total,
+    }
 }

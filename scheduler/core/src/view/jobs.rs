@@ -11,7 +11,7 @@ use super::PathRange;
 use crate::{
     Rejection, State,
     model::Job,
-    policy::{Needs, Policy},
+    policy::{Needs, Policy, Work},
 };
 
 impl State {
@@ -109,12 +109,24 @@ impl State {
     }
 
     pub(crate) fn lack_of_executor(&self, policy: &Policy) -> Option<String> {
-        let ability = || match &policy.needs {
-            Needs::Commands => "runs commands".to_owned(),
-            Needs::Handler(handler) => format!("has the handler {handler:?}"),
-        };
-        (!self.is_served(policy))
-            .then(|| format!("no ready executor in the group {:?} {}", policy.group_name, ability()))
+        if self.is_served(policy) {
+            return None;
+        }
+        let Needs { work, selector, resources } = &policy.needs;
+        let mut abilities = vec![match work {
+            Work::Commands => "runs commands".to_owned(),
+            Work::Handler(handler) => format!("has the handler {handler:?}"),
+            Work::Http(target) => format!("may call {target}"),
+        }];
+        let api::Resources { cpu, memory } = resources.to_resources();
+        abilities.extend(selector.iter().map(|(label, value)| format!("has the label {label}={value}")));
+        abilities.extend(
+            [(cpu, "cpu"), (memory, "memory")]
+                .iter()
+                .filter(|(amount, _)| !amount.is_empty())
+                .map(|(amount, of)| format!("has {amount} {of}")),
+        );
+        Some(format!("no ready executor in the group {:?} {}", policy.group_name, abilities.join(" and ")))
     }
 }
 

@@ -1,9 +1,11 @@
 //! The state as users and executors see it.
 
 mod assignments;
+mod demand;
 mod executors;
 mod instances;
 mod jobs;
+mod progress;
 pub(crate) mod reasons;
 
 use std::ops::Bound;

@@ -19,6 +19,9 @@ impl State {
     pub(super) fn live_reason(&self, instance: &Instance) -> String {
         match instance.stage() {
             _ if instance.is_stopping() => format!("stopping: {}", cause_in_words(instance)),
+            _ if instance.shard_total > 1 && instance.latest_attempts().any(|(_, attempt)| is_running(attempt)) => {
+                format!("running; {} of {} shards have ended", instance.settled, instance.shard_total)
+            }
             Stage::Delayed => format!("waiting for its time, {}", format_utc(instance.wake)),
             Stage::Behind => {
                 let first = self
@@ -62,6 +65,9 @@ impl State {
                 None if self.is_group_full(policy.group) => {
                     format!("waiting for a limit: the max_running of the group {group:?}")
                 }
+                None if instance.pool() != policy.pool => {
+                    "waiting for a free slot on an executor that its route allows".to_owned()
+                }
                 None => format!("waiting for a free slot in the group {group:?}"),
             },
         }
@@ -72,13 +78,23 @@ pub fn ended_reason(instance: &store::Instance) -> String {
     if instance.state() == InstanceState::Succeeded {
         return "completed".to_owned();
     }
-    let failure = instance.shards.iter().find(|shard| shard.state() == instance.state());
-    match failure.and_then(|shard| Some((shard.attempts.last()?, shard.attempts.len()))) {
-        Some((attempt, 1)) if instance.cause() == Cause::Unspecified => failure_in_words(attempt),
-        Some((attempt, tries)) if instance.cause() == Cause::Unspecified => {
-            format!("attempt {tries} {}", failure_in_words(attempt))
-        }
-        _ => cause_in_words(instance).to_owned(),
+    let Some(shard) = instance
+        .shards
+        .iter()
+        .find(|shard| shard.state() == instance.state() && instance.cause() == Cause::Unspecified)
+    else {
+        return cause_in_words(instance).to_owned();
+    };
+    let pinned_to = shard.extras.as_ref().map_or("", |extras| &extras.pinned_to);
+    let words = match &*shard.attempts {
+        [] => format!("was meant for {pinned_to}, which has left"),
+        [attempt] => failure_in_words(attempt),
+        [.., attempt] => format!("attempt {} {}", shard.attempts.len(), failure_in_words(attempt)),
+    };
+    let unsuccessful = instance.shards.iter().filter(|shard| shard.state() != InstanceState::Succeeded).count();
+    match instance.shard_total {
+        1 => words,
+        total => format!("{unsuccessful} of {total} shards did not succeed; shard {}: {words}", shard.index),
     }
 }
 

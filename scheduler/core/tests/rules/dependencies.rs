@@ -155,3 +155,13 @@ fn cycles_unknown_parents_mixed_schedules_and_deleting_a_parent_are_refused() {
     sim.delete("report").unwrap();
     sim.delete("users").unwrap();
 }
+
+#[test]
+fn a_parent_with_eight_shards_fires_its_child_once() {
+    let mut sim = Sim::with([api::Job { shards: Some(8), ..job("parent") }, after("child", &["parent"])]);
+    sim.behaviour = Box::new(|run| (i64::from(run.shard_index) * SECOND, Ending::Succeeded));
+    let began = sim.now;
+    sim.trigger("parent");
+    sim.run(MINUTE);
+    assert_eq!((sim.started("parent").len(), sim.start_times("child")), (8, vec![began + 7 * SECOND]));
+}

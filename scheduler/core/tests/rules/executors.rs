@@ -10,8 +10,8 @@ use crate::sim::*;
 #[test]
 fn work_goes_to_the_least_loaded_executor_and_never_exceeds_its_slots() {
     let mut sim = Sim::empty().takes(SECOND);
-    sim.connect_as(api::Register { id: "small".into(), slots: 1, ..Default::default() });
-    sim.connect_as(api::Register { id: "large".into(), slots: 3, ..Default::default() });
+    sim.connect_with_slots("small", 1);
+    sim.connect_with_slots("large", 3);
     for number in 0..6 {
         sim.put(job(&format!("job-{number}"))).unwrap();
         sim.trigger(&format!("job-{number}"));
@@ -88,4 +88,46 @@ fn a_process_that_has_been_replaced_cannot_take_its_id_back() {
     let first = sim.workers["a"].registration.clone();
     sim.connect("a");
     assert!(matches!(sim.register(first, BTreeMap::new()), Err(Rejection::AlreadyExists(_))));
+}
+
+#[test]
+fn an_executor_that_stops_after_its_job_has_succeeded_causes_no_further_run() {
+    let mut sim = Sim::with([cron("daily", "@daily")]);
+    sim.run(DAY + 5 * MINUTE);
+    sim.connect("b");
+    sim.end_lease("a");
+    sim.run(HOUR);
+    assert_eq!(sim.starts.len(), 1);
+}
+
+#[test]
+fn an_executor_that_fails_everything_is_set_aside_and_let_back_when_it_works() {
+    let retry = Some(api::Retry { attempts: 2, backoff: span(100), max_backoff: None });
+    let mut sim = Sim::with([api::Job { retry, ..every("tick", SECOND) }]);
+    sim.connect("b");
+    sim.broken.insert("a");
+    sim.run(20 * SECOND);
+    assert_eq!(sim.executor("a").state(), api::executor::State::SetAside);
+    sim.outage(0);
+    sim.run(10 * MINUTE);
+    // One failure before the job has ever succeeded, five in a row, and one each time that it is tried again.
+    assert_eq!(sim.placements().matches('a').count(), 1 + 5 + 4);
+    assert!(sim.endings("tick").iter().all(|state| *state == Is::Succeeded));
+
+    sim.broken.clear();
+    sim.run(10 * MINUTE);
+    assert_eq!(sim.executor("a").state(), api::executor::State::Ready);
+    assert!(sim.placements().ends_with("abab") || sim.placements().ends_with("baba"));
+}
+
+#[test]
+fn a_job_that_fails_everywhere_sets_nobody_aside() {
+    let mut sim = Sim::with([every("tick", SECOND)]);
+    sim.connect("b");
+    sim.run(5 * SECOND);
+    sim.broken.extend(["a", "b"]);
+    for _ in 0..60 {
+        sim.run(SECOND);
+        assert_eq!(["a", "b"].map(|id| sim.executor(id).state()), [api::executor::State::Ready; 2]);
+    }
 }

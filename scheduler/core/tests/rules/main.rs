@@ -10,6 +10,8 @@ mod limits;
 mod missed;
 mod overlap;
 mod promises;
+mod routes;
 mod schedules;
+mod shards;
 mod sim;
 mod tries;

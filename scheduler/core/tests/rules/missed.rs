@@ -74,7 +74,7 @@ fn catching_up_takes_turns_with_jobs_that_are_on_time() {
     let mut sim = Sim::empty().takes(SECOND);
     sim.put(every("behind", SECOND)).unwrap();
     sim.run(HOUR);
-    sim.connect_as(api::Register { id: "a".into(), slots: 1, ..Default::default() });
+    sim.connect_with_slots("a", 1);
     sim.put(every("on-time", 10 * SECOND)).unwrap();
     sim.run(MINUTE + 2 * SECOND);
     let lateness: Vec<_> =
@@ -123,7 +123,7 @@ fn an_expired_instance_is_replayed_once() {
 #[test]
 fn a_backfill_never_goes_ahead_of_on_time_work_nor_costs_it_a_run() {
     let mut sim = Sim::empty().takes(7 * SECOND);
-    sim.connect_as(api::Register { id: "a".into(), slots: 1, ..Default::default() });
+    sim.connect_with_slots("a", 1);
     sim.put(api::Job { overlap: Overlap::Skip.into(), priority: 9, ..every("own", MINUTE) }).unwrap();
     sim.put(every("other", MINUTE)).unwrap();
     let began = sim.now;

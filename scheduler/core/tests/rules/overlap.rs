@@ -60,7 +60,11 @@ fn a_retry_meets_the_overlap_rule_too() {
 
 #[test]
 fn skip_keeps_a_job_to_one_at_a_time_across_executors_and_manual_runs() {
-    let mut sim = Sim::with([with_overlap(Overlap::Skip, every("slow", 10 * SECOND))]).takes(30 * SECOND);
+    let mut sim = Sim::with([with_overlap(
+        Overlap::Skip,
+        api::Job { route: api::job::Route::RoundRobin.into(), ..every("slow", 10 * SECOND) },
+    )])
+    .takes(30 * SECOND);
     sim.connect("b");
     for _ in 0..40 {
         sim.run(7 * SECOND);
@@ -76,7 +80,7 @@ fn skip_keeps_a_job_to_one_at_a_time_across_executors_and_manual_runs() {
 #[test]
 fn coalescing_ends_each_key_on_its_last_value_and_starves_none() {
     let mut sim = Sim::empty().takes(100);
-    sim.connect_as(api::Register { id: "small".into(), slots: 2, ..Default::default() });
+    sim.connect_with_slots("small", 2);
     sim.put(with_overlap(Overlap::Coalesce, job("price"))).unwrap();
     for value in 0..2000 {
         sim.trigger_with("price", update(&format!("key-{}", value % 10), value)).unwrap();

@@ -61,6 +61,10 @@ impl Run {
             priority: self.rng.i32(-1..=1),
             max_parallel: self.pick(&[None, None, Some(1), Some(2)]),
             rate: self.pick(&[None, None, Some(0.7), Some(30.0)]),
+            route: if name == "c" { 0 } else { self.rng.i32(0..=10) },
+            broadcast: name == "c" && self.rng.bool(),
+            shards: if name == "b" { Some(self.rng.u32(1..=4)) } else { None },
+            range: self.rng.bool().then_some(api::Range { start: 0, end: 10 }),
             ..every(name, period)
         };
         self.sim.put(job).unwrap();
@@ -134,7 +138,11 @@ impl Run {
         self.sim.apply(store::Batch { now: self.sim.now, ..Default::default() });
         let after = running(&self.sim);
         for instance in before.iter().filter(|id| !after.contains(id)).map(|id| self.sim.instance(id)) {
-            let was_idle = instance.shards[0].attempts.iter().all(|attempt| attempt.end_time != instance.end_time);
+            let was_idle = instance
+                .shards
+                .iter()
+                .flat_map(|shard| &shard.attempts)
+                .all(|attempt| attempt.end_time != instance.end_time);
             assert!(was_idle, "an outage has ended running work: {instance:?}");
         }
     }
@@ -204,23 +212,30 @@ impl Run {
         let (mut tokens, mut keys, mut owners) = (BTreeSet::new(), BTreeMap::new(), BTreeMap::new());
         for Start { assignment: run, .. } in &self.sim.starts {
             assert!(tokens.insert(run.token), "an attempt has started twice");
-            assert_eq!(*keys.entry(&run.instance).or_insert(&run.idempotency_key), &run.idempotency_key);
-            assert_eq!(*owners.entry(&run.idempotency_key).or_insert(&run.instance), &run.instance);
+            assert_eq!(
+                *keys.entry((&run.instance, run.shard_index)).or_insert(&run.idempotency_key),
+                &run.idempotency_key
+            );
+            let shard = (&run.instance, run.shard_index);
+            assert_eq!(*owners.entry(&run.idempotency_key).or_insert(shard), shard);
         }
         let mut busy_until = BTreeMap::new();
         let mut ran: Vec<_> = self.sim.ended.iter().filter(|instance| instance.start_time.is_some()).collect();
-        ran.sort_by_key(|instance| instance.shards[0].attempts[0].fencing_token);
+        ran.sort_by_key(|instance| {
+            instance.shards.iter().flat_map(|shard| &shard.attempts).map(|attempt| attempt.fencing_token).min()
+        });
         for instance in ran {
-            let attempts = &instance.shards[0].attempts;
-            for pair in attempts.windows(2) {
-                assert!(pair[0].fencing_token < pair[1].fencing_token && pair[0].outcome() != Ending::Succeeded);
-                assert!(from_timestamp(pair[0].end_time) <= from_timestamp(pair[1].start_time));
+            for attempts in instance.shards.iter().map(|shard| &shard.attempts) {
+                for pair in attempts.windows(2) {
+                    assert!(pair[0].fencing_token < pair[1].fencing_token && pair[0].outcome() != Ending::Succeeded);
+                    assert!(from_timestamp(pair[0].end_time) <= from_timestamp(pair[1].start_time));
+                }
+                assert!(attempts.len() <= 3 + limits::RETRIES_AFTER_LOSS);
             }
-            assert!(
-                attempts.len() <= 3 + limits::RETRIES_AFTER_LOSS
-                    && from_timestamp(instance.start_time) >= from_timestamp(instance.scheduled_time)
-            );
-            assert_eq!(instance.state() == Is::Succeeded, attempts.last().unwrap().outcome() == Ending::Succeeded);
+            let last_tries = instance.shards.iter().filter_map(|shard| shard.attempts.last());
+            let succeeded = last_tries.filter(|attempt| attempt.outcome() == Ending::Succeeded).count();
+            assert_eq!(instance.state() == Is::Succeeded, succeeded == instance.shard_total as usize);
+            assert!(from_timestamp(instance.start_time) >= from_timestamp(instance.scheduled_time));
             let earlier_end = busy_until.insert((&instance.job, &instance.key), from_timestamp(instance.end_time));
             let may_overlap = self.overlaps.get(&*instance.job) == Some(&Overlap::Allow);
             assert!(
@@ -259,9 +274,7 @@ fn play(seed: u64) -> usize {
         ([0, 300, 1500, 6000][rng.usize(..4)], if rng.u32(..4) == 0 { Ending::Failed } else { Ending::Succeeded })
     });
     run.sim.update_namespace("default", None, Some(api::Quota { instances: QUOTA, ..Default::default() }));
-    EXECUTORS
-        .into_iter()
-        .for_each(|id| run.sim.connect_as(api::Register { id: id.into(), slots: 3, ..Default::default() }));
+    EXECUTORS.into_iter().for_each(|id| run.sim.connect_with_slots(id, 3));
     JOBS.into_iter().for_each(|name| run.edit(name, SECOND));
     run.sim
         .put(api::Job { after: vec!["a".into(), "b".into()], join: api::job::Join::Latest.into(), ..job("child") })

@@ -1,6 +1,6 @@
 //! A leader, its executors and a history, with a clock that moves only when told.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::tz::TimeZone;
 use quoron_common::time::{self, Millis};
@@ -64,6 +64,8 @@ pub struct Sim {
     pub state: State,
     pub planner: Planner,
     pub behaviour: Behaviour,
+    /// Executors on which every attempt fails at once.
+    pub broken: BTreeSet<&'static str>,
     pub workers: BTreeMap<String, Worker>,
     pub starts: Vec<Start>,
     pub ended: Vec<api::Instance>,
@@ -82,6 +84,7 @@ impl Sim {
             state: State::default(),
             planner: Planner::default(),
             behaviour: Box::new(|_| (0, Ending::Succeeded)),
+            broken: BTreeSet::new(),
             workers: BTreeMap::new(),
             starts: Vec::new(),
             ended: Vec::new(),
@@ -110,7 +113,7 @@ impl Sim {
         for archived in effects.archived {
             match archived {
                 Archived::Instance(it) => {
-                    let view = view::ended_instance(it.definition.namespace(), it.definition.name(), &it);
+                    let view = view::ended_instance(it.definition.namespace(), it.definition.name(), &it, 0);
                     assert!(self.records.insert(view.id.clone(), it.record).is_none(), "{} has ended twice", view.id);
                     self.ended.push(view);
                 }
@@ -140,7 +143,8 @@ impl Sim {
                 for assignment in response.assignments {
                     assert!(assignment.token > worker.registration.last_token, "an attempt is sent twice");
                     worker.registration.last_token = assignment.token;
-                    let (duration, ending) = (self.behaviour)(&assignment);
+                    let (duration, ending) =
+                        if self.broken.contains(&**id) { (0, Ending::Failed) } else { (self.behaviour)(&assignment) };
                     worker.running.insert(assignment.token, (self.now + duration, ending));
                     self.starts.push(Start { time: self.now, executor: id.clone(), assignment });
                 }
@@ -170,10 +174,14 @@ impl Sim {
             let mut reports = Vec::new();
             for worker in self.workers.values_mut().filter(|worker| worker.connected) {
                 let done = worker.running.extract_if(.., |_, (time, _)| *time <= self.now);
-                // Each attempt says which run it was, for the jobs after it.
+                // For the jobs after it, each attempt says which run it was, and passes its `range` on.
                 let outputs = |token| {
-                    let start = self.starts.iter().rfind(|start| start.assignment.token == token);
-                    start.map(|start| ("from".to_owned(), start.assignment.instance.clone())).into_iter().collect()
+                    let start = self.starts.iter().rev().take(1000).find(|start| start.assignment.token == token);
+                    let run = start.map(|start| &start.assignment);
+                    let range = run
+                        .and_then(|run| run.params.get_key_value("range"))
+                        .map(|(name, value)| (name.clone(), value.clone()));
+                    run.map(|run| ("from".to_owned(), run.instance.clone())).into_iter().chain(range).collect()
                 };
                 let results = done.map(|(token, (_, ending))| api::AttemptResult {
                     outputs: outputs(token),
@@ -181,7 +189,7 @@ impl Sim {
                     outcome: ending.into(),
                     ..Default::default()
                 });
-                let reports_of_one = api::Reports { results: results.collect() };
+                let reports_of_one = api::Reports { results: results.collect(), progress: Vec::new() };
                 if !reports_of_one.results.is_empty() {
                     reports.push(Action::Report(store::Report { executor: worker.uid, reports: Some(reports_of_one) }));
                 }
@@ -200,7 +208,11 @@ impl Sim {
     }
 
     pub fn connect(&mut self, id: &str) {
-        self.connect_as(api::Register { id: id.into(), slots: 100, ..Default::default() });
+        self.connect_with_slots(id, 100);
+    }
+
+    pub fn connect_with_slots(&mut self, id: &str, slots: u32) {
+        self.connect_as(api::Register { id: id.into(), slots, ..Default::default() });
     }
 
     /// As a new process.
@@ -232,6 +244,25 @@ impl Sim {
         );
         self.deliver();
         Ok(registered.stale_tokens)
+    }
+
+    pub fn report_progress(&mut self, id: &str, progress: api::AttemptProgress) {
+        let reports = Some(api::Reports { progress: vec![progress], results: Vec::new() });
+        self.send(Action::Report(store::Report { executor: self.workers[id].uid, reports })).unwrap();
+    }
+
+    pub fn drain(&mut self, id: &str, drained: bool) {
+        self.send(Action::Drain(api::DrainExecutorRequest { id: id.into(), undo: !drained, ..Default::default() }))
+            .unwrap();
+    }
+
+    pub fn executor(&self, id: &str) -> api::Executor {
+        self.state.list_executors("", "").find(|executor| executor.id == id).unwrap()
+    }
+
+    /// The executor of each attempt, in order, joined. Their ids are mostly one letter.
+    pub fn placements(&self) -> String {
+        self.starts.iter().map(|start| &*start.executor).collect()
     }
 
     /// The executor is cut off, and the cluster does not know yet.
@@ -326,7 +357,7 @@ impl Sim {
 
     pub fn instance(&self, id: &str) -> api::Instance {
         let ended = || self.ended.iter().find(|instance| instance.id == id).cloned();
-        self.state.get_instance("default", InstanceId::parse(id).unwrap()).or_else(ended).unwrap()
+        self.state.get_instance("default", InstanceId::parse(id).unwrap(), 0).or_else(ended).unwrap()
     }
 
     /// Oldest first.

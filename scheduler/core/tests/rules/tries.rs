@@ -11,7 +11,7 @@ fn retried(attempts: u32, job: api::Job) -> api::Job {
 #[test]
 fn retries_back_off_up_to_their_limit_and_prefer_another_executor() {
     let mut sim = Sim::with([retried(5, job("flaky"))]);
-    sim.connect_as(api::Register { id: "b".into(), slots: 1, ..Default::default() });
+    sim.connect_with_slots("b", 1);
     sim.behaviour = Box::new(|_| (0, Ending::Failed));
     let (began, id) = (sim.now, sim.trigger("flaky"));
     sim.run(SECOND);
@@ -19,7 +19,7 @@ fn retries_back_off_up_to_their_limit_and_prefer_another_executor() {
     sim.outage(0);
     sim.run(HOUR);
     assert_eq!(sim.start_times("flaky"), [0, 10, 30, 60, 90].map(|second| began + second * SECOND));
-    assert_eq!(sim.starts.iter().map(|start| &*start.executor).collect::<String>(), "ababa");
+    assert_eq!(sim.placements(), "ababa");
     assert_eq!(
         (sim.instance(&id).state(), &*sim.instance(&id).reason),
         (Is::Failed, "attempt 5 failed on a: no cause was given")

@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 
-use quoron_proto::api::{self, executor_service_server::ExecutorService};
+use quoron_common::{or_default, time};
+use quoron_proto::{
+    api::{self, executor_service_server::ExecutorService},
+    store::command::Action,
+};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{
     Api,
+    calls::identify,
     paging::{page_size, take_page},
 };
 use crate::leader::open_session;
@@ -30,6 +35,19 @@ impl ExecutorService for Api {
         let executors = state.list_executors(&request.namespace, &request.page_token);
         let keyed = executors.map(|executor| (executor.id.clone(), executor));
         let (executors, next_page_token) = take_page(keyed, page_size(request.page_size));
-        Ok(Response::new(api::ListExecutorsResponse { executors, next_page_token }))
+        let namespace = or_default(&request.namespace);
+        let groups =
+            if request.page_token.is_empty() { state.demand(Some(namespace), time::now()) } else { Vec::new() };
+        Ok(Response::new(api::ListExecutorsResponse { executors, next_page_token, groups }))
+    }
+
+    async fn drain_executor(
+        &self,
+        request: Request<api::DrainExecutorRequest>,
+    ) -> Result<Response<api::Executor>, Status> {
+        let (call, request) = identify(request, |request| &request.request_id)?;
+        self.commit(call, Action::Drain(api::DrainExecutorRequest { request_id: String::new(), ..request }))
+            .await
+            .map(Response::new)
     }
 }

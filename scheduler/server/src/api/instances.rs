@@ -24,10 +24,11 @@ use super::{
 #[tonic::async_trait]
 impl InstanceService for Api {
     type WatchInstancesStream = ReceiverStream<Result<api::WatchInstancesResponse, Status>>;
+    type ReadOutputStream = ReceiverStream<Result<api::ReadOutputResponse, Status>>;
 
     async fn get_instance(&self, request: Request<api::GetInstanceRequest>) -> Result<Response<api::Instance>, Status> {
         let request = request.into_inner();
-        self.find_instance(or_default(&request.namespace), &request.id).await.map(Response::new)
+        self.find_instance(or_default(&request.namespace), &request.id, request.first_shard).await.map(Response::new)
     }
 
     async fn list_instances(
@@ -53,7 +54,7 @@ impl InstanceService for Api {
         match self.commit(call, Action::Cancel(store::Cancel { namespace: namespace.to_owned(), id: id.clone() })).await
         {
             Err(status) if status.code() == Code::NotFound => {
-                let state = self.find_instance(namespace, id).await?.state().as_str_name();
+                let state = self.find_instance(namespace, id, 0).await?.state().as_str_name();
                 Err(to_status(Rejection::Precondition(format!("the instance {id:?} has already ended as {state}"))))
             }
             reply => reply.map(Response::new),
@@ -66,13 +67,19 @@ impl InstanceService for Api {
     ) -> Result<Response<api::RetryInstanceResponse>, Status> {
         let (call, request) = identify(request, |request| &request.request_id)?;
         let instance: api::Instance = self.read_then_commit(call, || self.prepare_retry(&request)).await?;
-        let passed_over =
-            instance.shards.iter().filter(|shard| shard.state() == InstanceState::Succeeded).count() as u32;
+        let passed_over = instance.progress.unwrap_or_default().succeeded;
         Ok(Response::new(api::RetryInstanceResponse {
             made: instance.shard_total - passed_over,
             passed_over,
             instance: Some(instance),
         }))
+    }
+
+    async fn read_output(
+        &self,
+        request: Request<api::ReadOutputRequest>,
+    ) -> Result<Response<Self::ReadOutputStream>, Status> {
+        super::output::open(self.clone(), request.into_inner()).await.map(Response::new)
     }
 
     async fn watch_instances(
@@ -84,37 +91,42 @@ impl InstanceService for Api {
 }
 
 enum Found<'a> {
-    Live(api::Instance),
+    Live(Box<api::Instance>),
     /// With its job's name.
-    Ended(&'a str, store::Instance),
+    Ended(&'a str, Box<store::Instance>),
 }
 
 impl Api {
-    async fn look_up<'a>(&self, namespace: &str, text: &'a str) -> Result<Found<'a>, Status> {
+    async fn look_up<'a>(&self, namespace: &str, text: &'a str, first_shard: u32) -> Result<Found<'a>, Status> {
         let missing = || to_status(Rejection::not_found("instance", namespace, text));
         let id = InstanceId::parse(text).filter(|id| !id.job.is_empty()).ok_or_else(missing)?;
-        if let Some(live) = self.0.read().await?.get_instance(namespace, id) {
-            return Ok(Found::Live(live));
+        if let Some(live) = self.0.read().await?.get_instance(namespace, id, first_shard) {
+            return Ok(Found::Live(Box::new(live)));
         }
-        Ok(Found::Ended(id.job, self.0.history.instance(namespace, id).await?.ok_or_else(missing)?))
+        Ok(Found::Ended(id.job, Box::new(self.0.history.instance(namespace, id).await?.ok_or_else(missing)?)))
     }
 
-    async fn find_instance(&self, namespace: &str, id: &str) -> Result<api::Instance, Status> {
-        Ok(match self.look_up(namespace, id).await? {
-            Found::Live(instance) => instance,
-            Found::Ended(job, instance) => view::ended_instance(namespace, job, &instance),
+    pub(super) async fn find_instance(
+        &self,
+        namespace: &str,
+        id: &str,
+        first_shard: u32,
+    ) -> Result<api::Instance, Status> {
+        Ok(match self.look_up(namespace, id, first_shard).await? {
+            Found::Live(instance) => *instance,
+            Found::Ended(job, instance) => view::ended_instance(namespace, job, &instance, first_shard),
         })
     }
 
     async fn prepare_retry(&self, request: &api::RetryInstanceRequest) -> Result<Action, Status> {
         let namespace = or_default(&request.namespace);
-        let Found::Ended(job, mut instance) = self.look_up(namespace, &request.id).await? else {
+        let Found::Ended(job, mut instance) = self.look_up(namespace, &request.id, u32::MAX).await? else {
             return Err(to_status(Rejection::Precondition(format!("the instance {:?} has not ended yet", request.id))));
         };
         instance.shards.iter_mut().for_each(|shard| shard.attempts.clear());
         Ok(Action::Retry(store::Retry {
             job: job_name(namespace.to_owned(), job.to_owned()),
-            instance: Some(instance),
+            instance: Some(*instance),
         }))
     }
 }

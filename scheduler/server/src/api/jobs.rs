@@ -103,8 +103,8 @@ impl JobService for Api {
         request: Request<api::TriggerJobRequest>,
     ) -> Result<Response<api::TriggerJobResponse>, Status> {
         let (call, request) = identify(request, |request| &request.request_id)?;
-        let api::TriggerJobRequest { name, namespace, params, key, delay, at, force, .. } = request;
-        let runs = vec![spec::check_trigger(api::Trigger { params, key, delay, at }).map_err(to_status)?];
+        let api::TriggerJobRequest { name, namespace, params, key, delay, at, force, range, .. } = request;
+        let runs = vec![spec::check_trigger(api::Trigger { params, key, delay, at, range }).map_err(to_status)?];
         let trigger = store::Trigger { job: job_name(namespace, name), runs, forced: force, single: true };
         Ok(Response::new(api::TriggerJobResponse {
             instance: Some(self.commit(call, Action::Trigger(trigger)).await?),

@@ -9,8 +9,10 @@ mod instances;
 mod job_edits;
 mod jobs;
 mod methods;
+mod metrics;
 mod missed;
 mod namespaces;
+mod output;
 mod paging;
 mod router;
 mod watch;
@@ -53,6 +55,7 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
     let authenticator = Arc::new(Authenticator::new(&node.config));
     let routed = Arc::clone(&node);
     let server = Server::builder()
+        .accept_http1(true)
         .http2_keepalive_interval(Some(Duration::from_secs(10)))
         .http2_keepalive_timeout(Some(Duration::from_secs(10)))
         // A node passes all of its executors' streams to the leader on one connection.
@@ -60,6 +63,7 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
         .layer(tower::layer::layer_fn(move |services| {
             Router::new(Arc::clone(&routed), Arc::clone(&authenticator), services)
         }))
+        .add_routes(metrics::routes(Arc::clone(&node)))
         .add_service(JobServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(InstanceServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ExecutorServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))

@@ -25,6 +25,7 @@ use tower::{Service, ServiceExt};
 use super::{
     auth::Authenticator,
     calls::CALL_ID_HEADER,
+    errors::to_plain_http,
     methods::{self, Method},
 };
 use crate::{
@@ -64,7 +65,11 @@ where
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let router = self.clone();
-        Box::pin(async move { Ok(router.route(request).await.unwrap_or_else(Status::into_http)) })
+        let content_type = request.headers().get(http::header::CONTENT_TYPE);
+        let is_grpc = content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
+        Box::pin(async move {
+            Ok(router.route(request).await.unwrap_or_else(if is_grpc { Status::into_http } else { to_plain_http }))
+        })
     }
 }
 

@@ -11,8 +11,11 @@ use std::{
 
 use parking_lot::Mutex;
 use quoron_core::State;
-use quoron_proto::store::{self, command::Action};
-use tokio::sync::watch;
+use quoron_proto::{
+    api,
+    store::{self, command::Action},
+};
+use tokio::sync::{mpsc, oneshot, watch};
 
 pub const TICK: Duration = Duration::from_millis(250);
 /// Three missed heartbeats, and a tick to spare for the third.
@@ -26,6 +29,15 @@ struct Lease {
     pulse: Arc<Mutex<Pulse>>,
     /// Wakes the executor's stream. Dropping it ends the stream.
     wake: watch::Sender<()>,
+    /// Set while it has a stream.
+    output: Option<mpsc::Sender<OutputRequest>>,
+}
+
+/// A request for a part of an attempt's output, on its way to the stream of the executor that has it.
+pub struct OutputRequest {
+    pub token: u64,
+    pub offset: u64,
+    pub reply: oneshot::Sender<api::OutputChunk>,
 }
 
 /// What a stream has heard from its executor.
@@ -34,12 +46,12 @@ pub struct Pulse {
     pub silent_ticks: u32,
     pub closed: bool,
     /// `None` until the stream says.
-    pub draining: Option<bool>,
+    pub heartbeat: Option<api::Heartbeat>,
 }
 
 impl Lease {
     fn new(pulse: Pulse) -> Self {
-        Self { pulse: Arc::new(Mutex::new(pulse)), wake: watch::Sender::new(()) }
+        Self { pulse: Arc::new(Mutex::new(pulse)), wake: watch::Sender::new(()), output: None }
     }
 }
 
@@ -49,8 +61,18 @@ impl Leases {
         self.0.insert(registered.executor, Lease::new(Pulse::default()));
     }
 
-    pub fn attach(&self, executor: u64) -> Option<(Arc<Mutex<Pulse>>, watch::Receiver<()>)> {
-        self.0.get(&executor).map(|lease| (Arc::clone(&lease.pulse), lease.wake.subscribe()))
+    pub fn attach(
+        &mut self,
+        executor: u64,
+        output: mpsc::Sender<OutputRequest>,
+    ) -> Option<(Arc<Mutex<Pulse>>, watch::Receiver<()>)> {
+        let lease = self.0.get_mut(&executor)?;
+        lease.output = Some(output);
+        Some((Arc::clone(&lease.pulse), lease.wake.subscribe()))
+    }
+
+    pub fn output_requests(&self, executor: u64) -> Option<mpsc::Sender<OutputRequest>> {
+        self.0.get(&executor)?.output.clone()
     }
 
     pub fn wake(&self, executors: &BTreeSet<u64>) {
@@ -76,7 +98,8 @@ impl Leases {
             let pulse = lease.pulse.lock();
             let health = store::Health {
                 unreachable: pulse.closed || pulse.silent_ticks >= TICKS_UNTIL_UNREACHABLE,
-                draining: pulse.draining.unwrap_or(known.draining),
+                draining: pulse.heartbeat.as_ref().map_or(known.draining, |heard| heard.draining),
+                unhealthy: pulse.heartbeat.as_ref().map_or(&known.unhealthy, |heard| &heard.unhealthy).clone(),
             };
             if pulse.silent_ticks > TICKS_IN_A_LEASE {
                 tracing::warn!(executor = id, "an executor's lease has ended");

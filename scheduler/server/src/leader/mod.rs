@@ -7,20 +7,24 @@ mod batcher;
 mod leases;
 mod session;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use quoron_core::Outcome;
-use quoron_proto::store;
+use quoron_proto::{api, store};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tonic::Status;
 
-use self::{batcher::Batcher, leases::Leases};
+use self::{
+    batcher::Batcher,
+    leases::{Leases, OutputRequest},
+};
 pub use self::{batcher::first_outcome, session::open_session};
 use crate::node::Node;
 
 /// Callers wait once this many commands do.
 const QUEUED_PROPOSALS: usize = 1024;
+const OUTPUT_PATIENCE: Duration = Duration::from_secs(3);
 
 /// A handle on one spell of leadership. When that ends, its proposals fail and its streams close.
 #[derive(Clone)]
@@ -47,6 +51,17 @@ impl Leading {
         self.proposals.closed().await;
     }
 
+    /// Asks an executor for a part of an attempt's output. `None` if it does not answer.
+    pub async fn read_output(&self, executor: u64, token: u64, offset: u64) -> Option<api::OutputChunk> {
+        let requests = self.leases.lock().output_requests(executor)?;
+        let (reply, chunk) = oneshot::channel();
+        let asked = async {
+            requests.send(OutputRequest { token, offset, reply }).await.ok()?;
+            chunk.await.ok()
+        };
+        tokio::time::timeout(OUTPUT_PATIENCE, asked).await.ok()?
+    }
+
     /// Returns once the command is committed and applied. After an error it may yet be.
     pub async fn propose(&self, command: store::Command) -> Result<Outcome, Status> {
         let (reply, outcome) = oneshot::channel();
@@ -68,6 +83,6 @@ pub async fn lead_when_elected(node: Arc<Node>) -> anyhow::Result<()> {
         node.leading.send_replace(None);
         leading.leases.lock().close_all();
         // Raft refuses writes during a handover, and says that it leads until the handover ends.
-        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        tokio::time::sleep(Duration::from_millis(5)).await;
     }
 }

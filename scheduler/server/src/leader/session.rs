@@ -10,11 +10,15 @@ use quoron_proto::{
     api::{self, work_request},
     store::{self, command::Action, reply},
 };
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::{Leading, leases::Pulse, lost_leadership};
+use super::{
+    Leading,
+    leases::{OutputRequest, Pulse},
+    lost_leadership,
+};
 use crate::{api::to_status, node::Node, raft::show_id};
 
 /// Results are gathered into one command up to this size.
@@ -55,15 +59,19 @@ async fn serve(
     }
     let reply = leading.propose(Action::Register(Box::new(register.clone())).into()).await?.map_err(to_status)?;
     let Some(reply::Result::Registered(registered)) = reply.result else { return Err(lost_leadership()) };
-    let (pulse, wake) = leading.leases.lock().attach(registered.executor).ok_or_else(lost_leadership)?;
+    let (ask_for_output, output_requests) = mpsc::channel(1);
+    let (pulse, wake) =
+        leading.leases.lock().attach(registered.executor, ask_for_output).ok_or_else(lost_leadership)?;
     tracing::debug!(executor = register.id, group = register.group, "an executor has connected");
 
-    let session = Session { node, leading, executor: registered.executor, pulse, responses };
+    let session =
+        Session { node, leading, executor: registered.executor, pulse, responses, awaited_output: Mutex::default() };
     let welcome = Some(api::Welcome { cluster_id });
     let converse = async {
         session.send(api::WorkResponse { welcome, stop_tokens: registered.stale_tokens, ..Default::default() }).await?;
         tokio::select! {
             result = session.listen(requests) => result,
+            Err(status) = session.relay(output_requests) => Err(status),
             result = session.assign(Outbox::new(registered.executor, &register), wake.clone()) => result,
         }
     };
@@ -80,6 +88,8 @@ struct Session<'a> {
     executor: u64,
     pulse: Arc<Mutex<Pulse>>,
     responses: &'a Responses,
+    /// The number of the one request for output that is out, and who waits for it.
+    awaited_output: Mutex<Option<(u64, oneshot::Sender<api::OutputChunk>)>>,
 }
 
 impl Session<'_> {
@@ -91,7 +101,7 @@ impl Session<'_> {
     async fn listen(&self, mut requests: Streaming<api::WorkRequest>) -> Result<(), Status> {
         while let Some(first) = requests.message().await? {
             let mut response = api::WorkResponse::default();
-            let (mut results, mut bytes) = (Vec::new(), 0);
+            let (mut reports, mut bytes) = (api::Reports::default(), 0);
             let mut next = Some(first);
             while let Some(request) = next {
                 bytes += request.encoded_len() + 1;
@@ -100,7 +110,17 @@ impl Session<'_> {
                         self.note(heartbeat);
                         response.heartbeat = true;
                     }
-                    Some(work_request::Message::Reports(reports)) => results.extend(reports.results),
+                    Some(work_request::Message::Reports(more)) => {
+                        reports.results.extend(more.results);
+                        reports.progress.extend(more.progress);
+                    }
+                    Some(work_request::Message::Output(chunk)) => {
+                        if let Some((_, reply)) =
+                            self.awaited_output.lock().take_if(|(request, _)| *request == chunk.request)
+                        {
+                            let _ = reply.send(chunk);
+                        }
+                    }
                     Some(work_request::Message::Register(_)) => {
                         return Err(Status::invalid_argument("a stream registers only once"));
                     }
@@ -109,24 +129,47 @@ impl Session<'_> {
                 next =
                     if bytes < REPORT_BYTES { requests.message().now_or_never().transpose()?.flatten() } else { None };
             }
-            if !results.is_empty() {
+            if !reports.results.is_empty() || !reports.progress.is_empty() {
                 self.pulse.lock().silent_ticks = 0;
-                results.iter_mut().for_each(spec::check_result);
-                response.acknowledged_tokens = results.iter().map(|result| result.token).collect();
-                let report = store::Report { executor: self.executor, reports: Some(api::Reports { results }) };
+                spec::check_reports(&mut reports);
+                response.acknowledged_tokens = reports.results.iter().map(|result| result.token).collect();
+                let report = store::Report { executor: self.executor, reports: Some(reports) };
                 self.leading.propose(Action::Report(report).into()).await?.map_err(to_status)?;
             }
-            self.send(response).await?;
+            if response.heartbeat || !response.acknowledged_tokens.is_empty() {
+                self.send(response).await?;
+            }
         }
         Ok(())
     }
 
     fn note(&self, heartbeat: api::Heartbeat) {
-        let heard = Pulse { silent_ticks: 0, closed: false, draining: Some(heartbeat.draining) };
+        let heartbeat = spec::check_heartbeat(heartbeat);
+        let heard = Pulse { silent_ticks: 0, closed: false, heartbeat: Some(heartbeat.clone()) };
         let earlier = std::mem::replace(&mut *self.pulse.lock(), heard);
-        if earlier.draining.unwrap_or(false) != heartbeat.draining {
+        if earlier.heartbeat.unwrap_or_default() != heartbeat {
             self.leading.leases_changed.notify_one();
         }
+    }
+
+    /// Passes requests for output on, one at a time, so that readers cannot crowd out the executor's work.
+    async fn relay(&self, mut requests: mpsc::Receiver<OutputRequest>) -> Result<(), Status> {
+        let mut request = 0;
+        while let Some(OutputRequest { token, offset, mut reply }) = requests.recv().await {
+            request += 1;
+            let (answer, answered) = oneshot::channel();
+            *self.awaited_output.lock() = Some((request, answer));
+            self.send(api::WorkResponse {
+                read_output: Some(api::ReadOutput { request, token, offset }),
+                ..Default::default()
+            })
+            .await?;
+            tokio::select! {
+                Ok(chunk) = answered => drop(reply.send(chunk)),
+                () = reply.closed() => {}
+            }
+        }
+        Ok(())
     }
 
     /// Sends what the committed state holds for the executor, whenever that changes.

@@ -27,8 +27,8 @@ use crate::{Config, storage::DataDir};
 
 /// Names the cluster and the node that a call is meant for, because an address may come to mean another.
 pub const TARGET_HEADER: &str = "quoron-target";
-/// An entry is at most a full batch and one more request.
-pub const MAX_PEER_MESSAGE_BYTES: usize = 16 * quoron_common::MAX_MESSAGE_BYTES;
+/// Above the largest record that the limits allow: an instance with every shard, try and checkpoint that it can have.
+pub const MAX_PEER_MESSAGE_BYTES: usize = 512 << 20;
 
 /// Each has a connection of its own, so that bulk traffic cannot delay a heartbeat.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,19 +1,20 @@
 //! `quoron instance`.
 
-use std::collections::BTreeMap;
+mod describe;
+mod logs;
 
 use jiff::tz::TimeZone;
 use quoron_common::{
     call,
-    client::is_transient,
     credentials::unique_id,
     time::{self, Millis, to_timestamp},
 };
-use quoron_proto::api::{self, attempt::Outcome, instance::State};
+use quoron_proto::api::{self, instance::State};
 
+pub use self::describe::describe;
 use crate::{
     output::{self, Format},
-    session::{Session, collect_pages},
+    session::{Session, collect_pages, follow_stream},
 };
 
 #[derive(clap::Subcommand)]
@@ -21,7 +22,14 @@ pub enum Command {
     /// List instances, latest first
     List(Filter),
     /// Show an instance, its attempts and the end of its output
-    Show { id: String },
+    Show {
+        id: String,
+        /// Show the shards from this one on
+        #[arg(long, env = "QUORON_SHARD", default_value_t = 0)]
+        shard: u32,
+    },
+    /// Print an instance's output
+    Logs(logs::Args),
     /// End a waiting instance, or stop a running one
     Cancel { id: String },
     /// Run the shards of an ended instance that did not succeed, as a new instance
@@ -72,7 +80,8 @@ pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
             }
             Ok(())
         }
-        Command::Show { id } => session.show(&get(session, id).await?, describe),
+        Command::Show { id, shard } => session.show(&get(session, id, shard).await?, describe),
+        Command::Logs(args) => logs::run(args, session).await,
         Command::Retry { id } => {
             let request =
                 api::RetryInstanceRequest { id, namespace: session.namespace.clone(), request_id: unique_id() };
@@ -95,9 +104,13 @@ pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
     }
 }
 
-pub async fn get(session: &Session, id: String) -> Result<api::Instance, tonic::Status> {
-    call!(session.client, instances.get_instance, api::GetInstanceRequest { id, namespace: session.namespace.clone() })
-        .await
+pub async fn get(session: &Session, id: String, first_shard: u32) -> Result<api::Instance, tonic::Status> {
+    call!(
+        session.client,
+        instances.get_instance,
+        api::GetInstanceRequest { id, namespace: session.namespace.clone(), first_shard }
+    )
+    .await
 }
 
 pub async fn list(session: &Session, filter: &Filter) -> Result<api::ListInstancesResponse, tonic::Status> {
@@ -126,24 +139,13 @@ pub async fn watch(
     job: String,
     mut show: impl FnMut(&api::Instance) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let mut request =
-        api::WatchInstancesRequest { namespace: session.namespace.clone(), job, resume_token: String::new() };
-    loop {
-        let follow = async {
-            let mut changes = call!(session.client, instances.watch_instances, request.clone()).await?;
-            while let Some(change) = changes.message().await? {
-                change.instances.iter().try_for_each(&mut show)?;
-                request.resume_token = change.resume_token;
-            }
-            anyhow::Ok(())
-        };
-        match follow.await {
-            Err(error) if request.resume_token.is_empty() || !error.downcast_ref().is_some_and(is_transient) => {
-                return Err(error);
-            }
-            _ => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
-        }
-    }
+    let request = api::WatchInstancesRequest { namespace: session.namespace.clone(), job, resume_token: String::new() };
+    let open = async |request| call!(session.client, instances.watch_instances, request).await;
+    follow_stream(request, open, |change: api::WatchInstancesResponse, request| {
+        request.resume_token = change.resume_token;
+        change.instances.iter().try_for_each(&mut show)
+    })
+    .await
 }
 
 pub fn one_line(instance: &api::Instance) -> String {
@@ -154,47 +156,4 @@ fn row(instance: &api::Instance) -> [String; 5] {
     let (state, took) =
         (instance.state().as_str_name().to_owned(), output::took(instance.start_time, instance.end_time));
     [instance.id.clone(), state, output::utc(instance.start_time), took, instance.reason.clone()]
-}
-
-pub fn describe(instance: &api::Instance) -> String {
-    let pairs = |map: &BTreeMap<String, String>| {
-        map.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
-    };
-    let mut text = output::details([
-        ("Instance", instance.id.clone()),
-        ("State", instance.state().as_str_name().to_owned()),
-        ("Reason", instance.reason.clone()),
-        ("Kind", instance.kind().as_str_name().to_lowercase()),
-        ("Job version", instance.job_version.to_string()),
-        ("Retry of", instance.retry_of.clone()),
-        ("Key", instance.key.clone()),
-        ("Parameters", pairs(&instance.params)),
-        ("Outputs", pairs(&instance.outputs)),
-        ("Scheduled", output::utc(instance.scheduled_time)),
-        ("Started", output::utc(instance.start_time)),
-        ("Ended", output::utc(instance.end_time)),
-    ]);
-    let attempts =
-        || instance.shards.iter().flat_map(|shard| shard.attempts.iter().map(|attempt| (shard.index, attempt)));
-    if attempts().next().is_some() {
-        let row = |(shard, attempt): (u32, &api::Attempt)| {
-            let outcome =
-                if attempt.outcome() == Outcome::Unspecified { "RUNNING" } else { attempt.outcome().as_str_name() };
-            let took = output::took(attempt.start_time, attempt.end_time);
-            [
-                shard.to_string(),
-                attempt.number.to_string(),
-                attempt.executor.clone(),
-                outcome.to_owned(),
-                took,
-                attempt.message.clone(),
-            ]
-        };
-        let table = output::table(["SHARD", "ATTEMPT", "EXECUTOR", "OUTCOME", "TOOK", "MESSAGE"], attempts().map(row));
-        text += &format!("Attempts:\n{}", output::indent(&table));
-    }
-    if let Some((_, attempt)) = attempts().rfind(|(_, attempt)| !attempt.output_tail.is_empty()) {
-        text += &format!("Output:\n{}", output::indent(&String::from_utf8_lossy(&attempt.output_tail)));
-    }
-    text
 }

@@ -1,0 +1,30 @@
+//! An executor's data directory: its id, its journal and its attempts' output.
+
+mod journal;
+mod output;
+mod outputs;
+
+use std::{fs, io, os::unix::fs::DirBuilderExt, path::Path};
+
+use quoron_proto::store::JournalEntry;
+
+pub use self::output::Output;
+use self::{journal::Journal, outputs::Outputs};
+
+pub struct Storage {
+    pub id: String,
+    pub journal: Journal,
+    pub outputs: Outputs,
+    /// What the last process left in the journal.
+    pub left: Vec<JournalEntry>,
+}
+
+impl Storage {
+    /// A new directory takes `new_id`.
+    pub fn open(path: &Path, new_id: &str) -> io::Result<Self> {
+        // Output may hold anything that a job prints.
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path.join("output"))?;
+        let (journal, id, left) = Journal::open(&path.join("journal"), new_id)?;
+        Ok(Self { id, journal, outputs: Outputs::open(path.join("output"))?, left })
+    }
+}

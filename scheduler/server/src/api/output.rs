@@ -1,0 +1,138 @@
+//! Reading an attempt's output from its executor. No node keeps more than its tail.
+
+use std::time::Duration;
+
+use quoron_common::or_default;
+use quoron_core::Invalid;
+use quoron_proto::api::{self, instance::State as InstanceState};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use super::{Api, to_status};
+use crate::leader::{Leading, lost_leadership};
+
+/// How long a follower of output waits when there is nothing new.
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub async fn open(
+    api: Api,
+    request: api::ReadOutputRequest,
+) -> Result<ReceiverStream<Result<api::ReadOutputResponse, Status>>, Status> {
+    let leading = api.0.leading().await?;
+    let (responses, stream) = mpsc::channel(1);
+    let mut reader = Reader { api, leading: leading.clone(), request, responses: responses.clone() };
+    tokio::spawn(async move {
+        let result = tokio::select! {
+            result = reader.run() => result,
+            () = leading.ended() => Err(lost_leadership()),
+            () = responses.closed() => Ok(()),
+        };
+        if let Err(status) = result {
+            let _ = responses.send(Err(status)).await;
+        }
+    });
+    Ok(ReceiverStream::new(stream))
+}
+
+struct Reader {
+    api: Api,
+    leading: Leading,
+    /// Its `attempt` and `offset` move along.
+    request: api::ReadOutputRequest,
+    responses: mpsc::Sender<Result<api::ReadOutputResponse, Status>>,
+}
+
+impl Reader {
+    async fn run(&mut self) -> Result<(), Status> {
+        loop {
+            // The attempt is looked at before its output is read, so nothing follows the read of one that has ended.
+            let (attempts, has_ended) = self.attempts().await?;
+            if self.request.attempt == 0 {
+                self.request.attempt = attempts.len() as u32;
+            }
+            let attempt = attempts.get((self.request.attempt as usize).wrapping_sub(1));
+            let is_done = match attempt {
+                Some(attempt) => self.send_available(attempt).await?,
+                None if has_ended || !self.request.follow => {
+                    return self.send(Vec::new(), "there is no such attempt").await;
+                }
+                None => false,
+            };
+            if is_done && self.request.follow && attempts.len() > self.request.attempt as usize {
+                (self.request.attempt, self.request.offset) = (self.request.attempt + 1, 0);
+                self.send(Vec::new(), "").await?;
+            } else if !self.request.follow || (is_done && has_ended) {
+                return Ok(());
+            } else {
+                tokio::time::sleep(PAUSE).await;
+            }
+        }
+    }
+
+    /// The shard's attempts, and whether there will be no more.
+    async fn attempts(&self) -> Result<(Vec<api::Attempt>, bool), Status> {
+        let api::ReadOutputRequest { id, namespace, shard, .. } = &self.request;
+        let instance = self.api.find_instance(or_default(namespace), id, *shard).await?;
+        if *shard >= instance.shard_total && instance.state() != InstanceState::Waiting {
+            return Err(to_status(Invalid::new(
+                "shard",
+                format!("the instance has {}, counted from 0", instance.shard_total),
+            )));
+        }
+        let shard = instance.shards.into_iter().next().unwrap_or_default();
+        let is_final =
+            !matches!(shard.state(), InstanceState::Unspecified | InstanceState::Waiting | InstanceState::Running);
+        Ok((shard.attempts, is_final || instance.end_time.is_some()))
+    }
+
+    /// Returns whether the attempt has no more to give.
+    async fn send_available(&mut self, attempt: &api::Attempt) -> Result<bool, Status> {
+        let has_ended = attempt.end_time.is_some();
+        loop {
+            let source = self.api.0.state.read().await.output_source(&self.request.namespace, &attempt.executor);
+            let chunk = match source {
+                Some(executor) => self.leading.read_output(executor, attempt.fencing_token, self.request.offset).await,
+                None => None,
+            };
+            match chunk.filter(|chunk| !chunk.missing) {
+                Some(chunk) if chunk.data.is_empty() => return Ok(has_ended),
+                Some(chunk) => {
+                    let dropped = chunk.offset.saturating_sub(self.request.offset);
+                    let notice =
+                        if dropped == 0 { String::new() } else { format!("{dropped} bytes are no longer kept") };
+                    self.request.offset = chunk.offset.saturating_add(chunk.data.len() as u64);
+                    self.send(chunk.data, &notice).await?;
+                }
+                None if has_ended => return self.send_tail(attempt).await.map(|()| true),
+                None if self.request.follow => return Ok(false),
+                None => {
+                    return self
+                        .send(Vec::new(), &format!("the executor {} gives no output just now", attempt.executor))
+                        .await
+                        .map(|()| false);
+                }
+            }
+        }
+    }
+
+    /// Whatever of the kept tail has not been sent.
+    async fn send_tail(&mut self, attempt: &api::Attempt) -> Result<(), Status> {
+        let (tail, end) = (&attempt.output_tail, attempt.output_bytes.max(attempt.output_tail.len() as u64));
+        let unsent = end.saturating_sub(self.request.offset);
+        let kept = unsent.min(tail.len() as u64);
+        let notice = format!(
+            "{} bytes are gone with the executor {}; the cluster keeps only the end",
+            unsent - kept,
+            attempt.executor
+        );
+        self.request.offset += unsent;
+        self.send(tail[tail.len() - kept as usize..].to_vec(), if unsent > kept { &notice } else { "" }).await
+    }
+
+    async fn send(&self, data: Vec<u8>, notice: &str) -> Result<(), Status> {
+        let api::ReadOutputRequest { attempt, offset: next_offset, .. } = self.request;
+        let response = api::ReadOutputResponse { attempt, data, next_offset, notice: notice.to_owned() };
+        self.responses.send(Ok(response)).await.map_err(|_| Status::cancelled("the client has gone"))
+    }
+}
