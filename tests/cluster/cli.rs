@@ -67,6 +67,7 @@ async fn jobs_instances_executors_and_nodes_can_be_seen_and_controlled() {
     let _sidecar = cluster.sidecar("worker", &["--allow-commands"]).await;
     cluster.apply(r#"[{name: hello, command: 'printf "hi \033[2J"'}, {name: long, command: sleep 600}, {name: tick, every: 100ms, command: 'true', paused: true}]"#).await;
 
+    assert_eq!(cluster.cli("run hello").await.stderr, "", "nothing is in its way");
     let shown = cluster.cli("run hello --wait").await.ok();
     assert!(shown.contains("SUCCEEDED") && shown.contains("hi \\u{1b}[2J"), "{shown}");
     let id = cluster.cli("run long -o json").await.json()["instance"]["id"].as_str().unwrap().to_owned();

@@ -63,7 +63,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
         params: args.params.into_iter().collect(),
     };
     let mut instance = call!(session.client, jobs.trigger_job, request).await?.instance.unwrap_or_default();
-    if instance.state() == State::Waiting || instance.end_time.is_some() {
+    if instance.reason.starts_with("waiting") || instance.end_time.is_some() {
         eprintln!("{}", crate::output::plain(&instance.reason));
     }
     if !args.wait {

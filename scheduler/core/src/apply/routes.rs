@@ -39,7 +39,7 @@ impl Instance {
 
 impl State {
     /// An executor with room for a waiting shard of the instance, and that shard's position.
-    pub(super) fn choose_executor(&self, instance: &Instance) -> Option<(u64, u32)> {
+    pub(crate) fn choose_executor(&self, instance: &Instance) -> Option<(u64, u32)> {
         if instance.definition.policy.is_broadcast && !instance.needs_spreading() {
             return self.choose_for_broadcast(instance);
         }

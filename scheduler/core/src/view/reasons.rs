@@ -65,6 +65,8 @@ impl State {
                 None if self.is_group_full(policy.group) => {
                     format!("waiting for a limit: the max_running of the group {group:?}")
                 }
+                // The reply to a trigger is made before its batch is dispatched.
+                None if self.choose_executor(instance).is_some() => "about to start".to_owned(),
                 None if instance.pool() != policy.pool => {
                     "waiting for a free slot on an executor that its route allows".to_owned()
                 }
