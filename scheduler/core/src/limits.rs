@@ -47,6 +47,10 @@ pub const EXPIRED_TO_REPLAY: usize = 10_000;
 /// A job with several parents remembers what they did for this many times that it has run for, or been skipped for.
 pub const FIRED_JOINS: usize = 400;
 pub const SKIPPED_JOINS: usize = 5000;
+/// Of the parents' results that wait for another parent, in one job.
+pub const WAITING_JOIN_BYTES: usize = 64 << 20;
+/// A job's scheduled instances that have not started, such as for a long jitter. Later due times join the backlog.
+pub const UNSTARTED: u32 = 1000;
 pub const NAMESPACE_PAUSES: usize = 100;
 pub const DEFAULT_QUOTA: Quota = Quota { instances: 100_000, delayed: 2_000_000, bytes: 512 << 20, jobs: 2_000_000 };
 /// A due time is missed once it is this late for want of a leader or an executor.

@@ -34,7 +34,9 @@ impl State {
         let job = self.find_job(&name.namespace, &name.name)?;
         // A missed time is in no backlog, but one on another schedule may seem to cover it.
         let is_replay = order.order.as_ref().is_some_and(|order| order.kind() == Kind::Replay);
-        pass_over(order, |time| if is_replay { self.is_requested(job, time) } else { self.is_pending(job, time) });
+        pass_over(order, |time| {
+            if is_replay { self.is_requested(job, time, Kind::Replay) } else { self.is_pending(job, time) }
+        });
         Ok(())
     }
 }

@@ -134,7 +134,7 @@ pub struct GroupId(pub [u64; 2]);
 
 /// Stands for shards that wait for the same executors: if one of them cannot start, none can.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PoolId([u64; 2]);
+pub struct PoolId(pub [u64; 2]);
 
 impl PoolId {
     /// A part of the pool, for shards that only some of its executors will do for.

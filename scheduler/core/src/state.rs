@@ -91,12 +91,14 @@ impl State {
     pub(crate) fn is_pending(&self, job: &Job, time: Millis) -> bool {
         (1..=time).contains(&job.cursor)
             || job.backlog.iter().any(|stretch| (stretch.next..=stretch.until).contains(&time))
-            || self.is_requested(job, time)
+            || self.is_requested(job, time, api::instance::Kind::Backfill)
     }
 
-    /// Whether a run of the job for this time is live, or part of a replay or a backfill.
-    pub(crate) fn is_requested(&self, job: &Job, time: Millis) -> bool {
-        job.orders().iter().any(|order| order.times.binary_search_by(|other| time.cmp(other)).is_ok())
+    /// Whether a run of the job for this time is live, or part of a replay or of an order of this kind.
+    pub(crate) fn is_requested(&self, job: &Job, time: Millis, kind: api::instance::Kind) -> bool {
+        let mut orders =
+            job.orders().iter().filter(|order| [api::instance::Kind::Replay, kind].contains(&order.kind()));
+        orders.any(|order| order.times.binary_search_by(|other| time.cmp(other)).is_ok())
             || self.live_instances(job.uid, time..=time).next().is_some()
     }
 

@@ -87,6 +87,9 @@ impl State {
             Next::Move => drop(self.index.orphans.insert(token, place)),
             Next::RetryAfter(wait) => self.set_shard_timer(place, now + wait),
         }
+        if !matches!(next, Next::End(_)) {
+            self.fail_if_stranded(place);
+        }
         self.review_if_needed(uid);
         Some(())
     }

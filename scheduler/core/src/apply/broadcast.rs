@@ -68,32 +68,32 @@ impl State {
     /// Fails the waiting shards of the group's broadcasts that cannot move, and whose executors have left.
     pub(super) fn fail_stranded_shards(&mut self, group: GroupId) {
         for serial in in_group(&self.index.broadcasts, group).collect::<Vec<_>>() {
-            let Some(instance) = self.instances.get(serial).filter(|instance| range_of(instance).is_none()) else {
-                continue;
-            };
-            let is_stranded = |shard: &&store::Shard| {
-                shard.state() == InstanceState::Waiting
-                    && pinned_to(shard).is_some()
-                    && self.own_executor(instance, shard).is_none()
-            };
-            let stranded = instance.shards.iter().filter(is_stranded);
-            let stranded: Vec<_> =
-                stranded.map(|shard| (shard.index, shard.attempts.last().map(|attempt| attempt.token))).collect();
-            let uid = instance.job;
-            for (shard, token) in stranded {
-                token.and_then(|token| self.index.orphans.remove(&token));
-                self.set_shard_timer(Place { serial, shard }, 0);
-                self.edit_instance(serial, |instance, _| {
-                    instance.settle(shard, InstanceState::Failed);
-                    instance.again.retain(|position| *position != shard);
-                    if !instance.has_waiting_shard() {
-                        instance.set_stage(Stage::Started);
-                    }
-                });
-            }
-            self.end_if_settled(serial);
-            self.review_if_needed(uid);
+            let shards = self.instances.get(serial).map_or(0, |instance| instance.shards.len() as u32);
+            (0..shards).for_each(|shard| self.fail_if_stranded(Place { serial, shard }));
         }
+    }
+
+    pub(super) fn fail_if_stranded(&mut self, place: Place) {
+        let Some(instance) = self.instances.get(place.serial).filter(|it| range_of(it).is_none()) else { return };
+        let is_stranded = |shard: &&store::Shard| {
+            instance.definition.policy.is_broadcast
+                && shard.state() == InstanceState::Waiting
+                && pinned_to(shard).is_some()
+                && self.own_executor(instance, shard).is_none()
+        };
+        let Some(shard) = instance.shards.get(place.shard as usize).filter(is_stranded) else { return };
+        let uid = instance.job;
+        shard.attempts.last().and_then(|attempt| self.index.orphans.remove(&attempt.token));
+        self.set_shard_timer(place, 0);
+        self.edit_instance(place.serial, |instance, _| {
+            instance.settle(place.shard, InstanceState::Failed);
+            instance.again.retain(|position| *position != place.shard);
+            if !instance.has_waiting_shard() {
+                instance.set_stage(Stage::Started);
+            }
+        });
+        self.end_if_settled(place.serial);
+        self.review_if_needed(uid);
     }
 
     /// The executor that a shard is meant for, if it is still there and could run it.

@@ -3,7 +3,10 @@
 //! A job with one parent answers each of its endings. With several, their results gather in a *join*, one for each
 //! scheduled time. A join is kept after it is answered, so that a retry of one parent still finds the others'.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use quoron_common::{param_variable, range, time::Millis};
 use quoron_proto::{
@@ -59,7 +62,20 @@ impl State {
     }
 
     pub(super) fn tell_children(&mut self) {
+        for ending in std::mem::take(&mut self.effects.endings) {
+            self.effects.endings.push_back(ending);
+            self.cascade();
+        }
+    }
+
+    /// Tells of one ending, and of those of the children that end at once because of it.
+    fn cascade(&mut self) {
+        // Several paths may lead to a job, and its skips would multiply at each layer below it.
+        let mut told = BTreeSet::new();
         while let Some(ending) = self.effects.endings.pop_front() {
+            if !told.insert((ending.parent.history_key, ending.result.scheduled, ending.result.state)) {
+                continue;
+            }
             let children: Vec<_> =
                 self.children(&ending.parent).map(|child| (child.uid, Arc::clone(&child.definition.policy))).collect();
             for (uid, policy) in children {
@@ -105,6 +121,14 @@ impl State {
                 join.pending = false;
                 Verdict::Wait
             }
+            verdict => verdict,
+        };
+        let is_full = self.index.waiting_join_bytes.get(&uid).is_some_and(|bytes| *bytes >= limits::WAITING_JOIN_BYTES);
+        let verdict = match verdict {
+            Verdict::Wait if is_full && join.pending && known.is_none() => Verdict::Skip(format!(
+                "{} MiB of its parents' results already wait for another parent",
+                limits::WAITING_JOIN_BYTES >> 20
+            )),
             verdict => verdict,
         };
         // With `join: latest` a round ends once all have been heard, but a success outlasts another's failure.

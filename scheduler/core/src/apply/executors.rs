@@ -76,8 +76,11 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn deregister(&mut self, uid: u64) -> Result<(), Rejection> {
-        let held: Vec<u64> = self.executors.get(&uid).ok_or(Rejection::Stale)?.attempts.keys().copied().collect();
+    pub(super) fn deregister(&mut self, deregister: &store::Deregister) -> Result<(), Rejection> {
+        let (uid, incarnation) = (deregister.executor, &deregister.incarnation);
+        let known =
+            self.executors.get(&uid).filter(|it| incarnation.is_empty() || it.registration.incarnation == *incarnation);
+        let held: Vec<u64> = known.ok_or(Rejection::Stale)?.attempts.keys().copied().collect();
         for token in held {
             self.lose_attempt(uid, token, "the executor's lease ended");
         }

@@ -39,7 +39,7 @@ impl State {
     fn fires_at_once(&self, job: &Job, due: Millis) -> bool {
         let policy = &job.definition.policy;
         let is_idle = job.backlog.is_empty() && job.unstarted == 0;
-        if self.now() - due > limits::MISSED_AFTER.min(policy.max_wait) {
+        if self.now() - due > limits::MISSED_AFTER.min(policy.max_wait) || job.unstarted >= limits::UNSTARTED {
             false
         } else if policy.missed == Missed::All && is_idle {
             // Even with no executor, so that users see one instance that says what it waits for.

@@ -40,16 +40,13 @@ impl State {
         }
     }
 
-    /// The first held instance. While some that were let go have not started there is none, or every held instance
-    /// would go back and forth whenever the group has no free slot.
     pub(super) fn next_to_release(&self, uid: u64) -> Option<&Instance> {
-        self.instances.get(self.index.held.of(uid).next().filter(|first| first.still_held)?.serial)
+        self.instances.get(self.index.held.to_release(uid).next()?)
     }
 
     pub(super) fn release_held(&mut self, uid: u64) -> usize {
         let allowed = self.next_to_release(uid).and_then(|first| self.gate(first).ok()).unwrap_or(0);
-        let released: Vec<u64> =
-            self.index.held.of(uid).take(allowed.min(limits::STEPS_IN_A_TURN)).map(|key| key.serial).collect();
+        let released: Vec<u64> = self.index.held.to_release(uid).take(allowed.min(limits::STEPS_IN_A_TURN)).collect();
         for serial in &released {
             self.edit_instance(*serial, |instance, _| instance.set_stage(Stage::Released));
         }

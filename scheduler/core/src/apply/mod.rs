@@ -103,7 +103,7 @@ impl State {
             Action::Register(register) => return self.register(*register).map(Some),
             Action::Drain(drain) => return self.drain(&drain).map(Some),
             Action::SetHealth(set) => self.set_health(set)?,
-            Action::Deregister(deregister) => self.deregister(deregister.executor)?,
+            Action::Deregister(deregister) => self.deregister(&deregister)?,
             Action::Report(report) => self.report(report),
         }
         Ok(None)

@@ -38,6 +38,13 @@ impl State {
             job.missed = spans;
             let extras = job.extras_mut();
             extras.expired = expired;
+            if order.kind() == Kind::Replay {
+                // It takes its times over from backfills, which may be cancelled.
+                extras.orders.retain_mut(|earlier| {
+                    earlier.times.retain(|time| order.times.binary_search_by(|other| time.cmp(other)).is_err());
+                    !earlier.times.is_empty()
+                });
+            }
             if made > 0 {
                 // Replays go before backfills.
                 extras.orders.insert(extras.orders.partition_point(|earlier| earlier.kind <= order.kind), order);

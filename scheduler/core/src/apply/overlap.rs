@@ -43,13 +43,33 @@ impl State {
             .filter(|first| first.started == 0 && first.stage() != Stage::Behind)
             .map(|first| first.turn);
         let dropped: Vec<u64> = dropped.iter().map(|instance| instance.serial).collect();
+        let is_on_time = !instance.background;
         self.insert_instance(instance);
+        if is_on_time {
+            self.clear_background(job, lane);
+        }
         // From the back, so that ending one does not let the next go.
         dropped.into_iter().rev().for_each(|serial| self.stop_instance(serial, cause));
         self.let_next_go(job, lane);
         // With a new place in the queue each time, a key that is triggered often would never reach a slot.
         if let Some(turn) = inherited {
             self.edit_instance(serial, |instance, _| instance.turn = turn);
+        }
+    }
+
+    /// A backfill may wait long for a slot, and on-time work must not wait with it. So it steps back, or hurries.
+    fn clear_background(&mut self, job: u64, lane: u64) {
+        let first = self.index.lanes.of(job, lane).next().copied();
+        if let Some(first) = first.filter(|first| first.background && !first.behind) {
+            self.edit_instance(first.serial, |instance, _| {
+                if instance.started == 0 {
+                    instance.set_stage(Stage::Behind);
+                    instance.turn = 0;
+                } else {
+                    instance.awaited = true;
+                }
+            });
+            self.review_if_needed(job);
         }
     }
 

@@ -41,7 +41,7 @@ impl State {
         let is_plain = |job: &Job| {
             job.backlog.is_empty() && job.extras.is_none() && job.definition.policy.delay.is_none() && !job.is_deleted()
         };
-        if !self.jobs.get(uid).is_some_and(is_plain) || self.index.held.of(uid).next().is_some() {
+        if !self.jobs.get(uid).is_some_and(is_plain) || self.index.held.has_any(uid) {
             self.review_job(uid);
         }
     }

@@ -45,14 +45,19 @@ impl Lanes {
 }
 
 /// The instances that a limit or a pause has held, in the order in which they are let go.
+///
+/// An edit may change the executors that a job needs. Instances for other executors have a line of their own, so
+/// that those that nobody can run do not hold up the rest.
 #[derive(Default, Debug, PartialEq)]
-pub struct Held(pub(super) BTreeSet<HeldKey>);
+pub struct Held(pub(super) BTreeSet<(Line, HeldKey)>);
+
+/// A job, and a digest of the group and the pool that it needs.
+pub type Line = (u64, u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HeldKey {
-    job: u64,
     /// Those that are let go but have not started come first.
-    pub still_held: bool,
+    still_held: bool,
     unforced: bool,
     background: bool,
     turn: u64,
@@ -60,28 +65,44 @@ pub struct HeldKey {
 }
 
 impl HeldKey {
-    pub fn of(instance: &Instance) -> Self {
-        Self {
-            job: instance.job,
+    pub fn of(instance: &Instance) -> (Line, Self) {
+        let policy = &instance.definition.policy;
+        let key = Self {
             still_held: instance.stage() != Stage::Released,
             unforced: !instance.forced,
-            background: instance.background,
+            background: instance.background && !instance.awaited,
             turn: instance.turn,
             serial: instance.serial,
-        }
+        };
+        ((instance.job, policy.group.0[0] ^ policy.pool.0[0]), key)
     }
 }
 
 impl Held {
-    pub fn of(&self, job: u64) -> impl Iterator<Item = &HeldKey> {
-        self.0.range(HeldKey { job, ..HeldKey::default() }..).take_while(move |key| key.job == job)
+    fn starting_at(&self, line: Line) -> impl Iterator<Item = &(Line, HeldKey)> {
+        self.0.range((line, HeldKey::default())..).take_while(move |((job, _), _)| *job == line.0)
+    }
+
+    pub fn has_any(&self, job: u64) -> bool {
+        self.starting_at((job, 0)).next().is_some()
+    }
+
+    /// The serials of the line whose turn it is. A line has no turn while some that it let go have not started, or
+    /// every held instance would go back and forth whenever the group has no free slot.
+    pub fn to_release(&self, job: u64) -> impl Iterator<Item = u64> {
+        let heads = std::iter::successors(self.starting_at((job, 0)).next(), |((_, needs), _)| {
+            self.starting_at((job, needs.checked_add(1)?)).next()
+        });
+        let head = heads.filter(|(_, key)| key.still_held).min_by_key(|(_, key)| key);
+        let line = head.into_iter().flat_map(|head| self.0.range(head..).take_while(|(line, _)| *line == head.0));
+        line.map(|(_, key)| key.serial)
     }
 
     /// Whether an instance that has just reached the head of the queue would pass one that was held before it.
     pub fn has_one_before(&self, instance: &Instance) -> bool {
         let own = HeldKey::of(instance);
         self.0
-            .range(HeldKey { job: own.job, still_held: true, ..HeldKey::default() }..)
+            .range((own.0, HeldKey { still_held: true, ..HeldKey::default() })..)
             .next()
             .is_some_and(|first| *first < own)
     }

@@ -58,6 +58,8 @@ pub struct Index {
     pub joins: BTreeMap<(u64, Millis), u64>,
     /// Joins that are kept only in case a parent runs again, as their job, `skipped`, expiry and id.
     pub idle_joins: BTreeSet<(u64, bool, Millis, u64)>,
+    /// What the other joins hold, by job.
+    pub waiting_join_bytes: BTreeMap<u64, usize>,
     /// By the history key of the namespace.
     pub usage: BTreeMap<u64, Quota>,
 }
@@ -106,7 +108,7 @@ pub struct InstanceMarks {
     wake: Millis,
     live: Option<(u64, Millis, u64)>,
     lane: Option<LaneKey>,
-    held: Option<HeldKey>,
+    held: Option<(lanes::Line, HeldKey)>,
     queue: Option<(PoolId, QueueKey)>,
     usage: Quota,
 }
@@ -128,6 +130,8 @@ impl InstanceMarks {
     }
 }
 
+/// Roughly the memory of a parent's result in a join, without its outputs.
+const RESULT_OVERHEAD: usize = 256;
 const ONE_JOB: Quota = Quota { instances: 0, delayed: 0, bytes: 0, jobs: 1 };
 
 impl Index {
@@ -175,6 +179,14 @@ impl Index {
 
     pub fn mark_join(&mut self, join: &store::Join, is_present: bool) {
         let idle = (!join.pending).then_some((join.job, join.skipped, join.expires, join.id));
+        if join.pending {
+            let bytes: usize = join.results.iter().map(|result| RESULT_OVERHEAD + result.outputs.len()).sum();
+            let total = self.waiting_join_bytes.entry(join.job).or_default();
+            *total = if is_present { *total + bytes } else { *total - bytes };
+            if *total == 0 {
+                self.waiting_join_bytes.remove(&join.job);
+            }
+        }
         if is_present {
             self.joins.insert((join.job, join.scheduled), join.id);
             self.idle_joins.extend(idle);

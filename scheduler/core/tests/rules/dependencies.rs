@@ -165,3 +165,38 @@ fn a_parent_with_eight_shards_fires_its_child_once() {
     sim.run(MINUTE);
     assert_eq!((sim.started("parent").len(), sim.start_times("child")), (8, vec![began + 7 * SECOND]));
 }
+
+#[test]
+fn a_skip_passes_down_a_ladder_without_multiplying() {
+    let mut sim = Sim::with([job("a0"), job("b0")]);
+    for layer in 1..12 {
+        let parents = ["a", "b"].map(|side| format!("{side}{}", layer - 1));
+        for side in ["a", "b"] {
+            let child = after(&format!("{side}{layer}"), &[&parents[0], &parents[1]]);
+            sim.put(api::Job { join: Join::Latest.into(), ..child }).unwrap();
+        }
+    }
+    sim.broken.insert("a");
+    for round in 1..=2 {
+        sim.trigger("a0");
+        sim.run(HOUR);
+        assert_eq!(sim.endings("a11"), vec![Is::Skipped; 2 * round], "one for each parent");
+    }
+}
+
+#[test]
+fn results_that_wait_for_a_paused_parent_are_bounded() {
+    let mut sim = Sim::with([every("orders", SECOND), every("users", SECOND), after("report", &["orders", "users"])]);
+    sim.outputs.insert("large".into(), "x".repeat(16_000));
+    sim.pause("users", true);
+    sim.run(4000 * SECOND);
+    assert_eq!(sim.endings("report"), []);
+    sim.run(1000 * SECOND);
+    let last = sim.ended.iter().rfind(|it| it.job == "report").unwrap();
+    assert_eq!(last.reason, "64 MiB of its parents' results already wait for another parent");
+
+    sim.pause("users", false);
+    sim.replay("users", 0, sim.now).unwrap();
+    sim.run(0);
+    assert!(sim.started("report").len() > 4000);
+}

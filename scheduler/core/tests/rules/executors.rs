@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use quoron_core::Rejection;
-use quoron_proto::api;
+use quoron_proto::{
+    api,
+    store::{Deregister, command::Action},
+};
 
 use crate::sim::*;
 
@@ -130,4 +133,14 @@ fn a_job_that_fails_everywhere_sets_nobody_aside() {
         sim.run(SECOND);
         assert_eq!(["a", "b"].map(|id| sim.executor(id).state()), [api::executor::State::Ready; 2]);
     }
+}
+
+#[test]
+fn a_goodbye_does_not_deregister_the_process_that_has_taken_over() {
+    let mut sim = Sim::with([]);
+    let old = &sim.workers["a"];
+    let goodbye = Deregister { executor: old.uid, incarnation: old.registration.incarnation.clone() };
+    sim.connect("a");
+    assert!(matches!(sim.send(Action::Deregister(goodbye)), Err(Rejection::Stale)));
+    assert_eq!(sim.executor("a").id, "a");
 }

@@ -147,3 +147,19 @@ fn deleting_a_job_with_very_many_instances_starts_none_of_them() {
     sim.run(SECOND);
     assert_eq!((sim.starts.len(), sim.ended.len()), (1, 20_001));
 }
+
+#[test]
+fn held_instances_that_nobody_can_run_do_not_hold_up_those_of_an_edited_job() {
+    let limited = api::Job { max_parallel: Some(1), ..unordered("limited") };
+    let mut sim = Sim::with([limited.clone()]).takes(SECOND);
+    trigger_many(&mut sim, "limited", 3).unwrap();
+    sim.drain("a", true);
+    sim.run(MINUTE);
+    sim.connect_as(api::Register { id: "b".into(), group: "other".into(), slots: 9, ..Default::default() });
+    sim.put(api::Job { group: "other".into(), ..limited }).unwrap();
+    trigger_many(&mut sim, "limited", 3).unwrap();
+    sim.run(MINUTE);
+    sim.drain("a", false);
+    sim.run(MINUTE);
+    assert_eq!(sim.placements(), "abbbaa");
+}

@@ -157,3 +157,46 @@ fn ordered_runs_that_cannot_start_within_max_wait_of_the_request_expire() {
     sim.run(2 * HOUR);
     assert_eq!(sim.endings("daily"), [Is::Succeeded, Is::Succeeded, Is::Expired, Is::Expired, Is::Succeeded]);
 }
+
+#[test]
+fn a_backfill_that_finds_no_slot_does_not_hold_up_its_own_job() {
+    for shards in [1, 2] {
+        let mut sim = Sim::empty().takes(SECOND);
+        sim.connect_with_slots("a", 1);
+        sim.put(api::Job { priority: 9, shards: Some(shards), ..every("own", MINUTE) }).unwrap();
+        sim.put(api::Job { overlap: Overlap::Allow.into(), ..job("flood") }).unwrap();
+        let began = sim.now;
+        if shards == 1 {
+            sim.trigger("flood");
+        }
+        // With two shards, one starts and the other waits.
+        sim.backfill("own", began - MINUTE, began - 1, Default::default()).unwrap();
+        (0..400).for_each(|_| drop(sim.trigger("flood")));
+        sim.run(5 * MINUTE + 30 * SECOND);
+        assert!(sim.started("own").contains(&(began + 5 * MINUTE)), "{shards} shards");
+        sim.run(HOUR);
+        assert!(sim.started("own").contains(&(began - MINUTE)));
+    }
+}
+
+#[test]
+fn a_replay_survives_the_cancelling_of_a_backfill_of_the_same_times() {
+    let mut sim = Sim::with([every("tick", HOUR)]).takes(MINUTE);
+    let began = sim.now;
+    sim.pause("tick", true);
+    sim.run(3 * HOUR + MINUTE);
+    sim.pause("tick", false);
+    sim.backfill("tick", began - 2 * HOUR, sim.now, Default::default()).unwrap();
+    assert_eq!(counts(sim.replay("tick", 0, sim.now)), (3, 0));
+    sim.send(Action::CancelBackfill(named("tick").unwrap())).unwrap();
+    sim.run(30 * MINUTE);
+    assert_eq!(sim.started("tick")[1..], series(began + HOUR, HOUR, 3));
+}
+
+#[test]
+fn a_jitter_of_many_periods_keeps_few_instances_live() {
+    let jittered = api::Job { jitter: span(30 * DAY), overlap: Overlap::Skip.into(), ..every("tick", SECOND) };
+    let mut sim = Sim::with([jittered]);
+    sim.run(HOUR);
+    assert_eq!((sim.starts.len(), sim.live().len()), (0, 1000));
+}

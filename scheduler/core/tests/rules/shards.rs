@@ -220,3 +220,15 @@ fn the_desired_executors_rise_before_the_due_time_and_grow_with_the_audience() {
     assert!((8 * MINUTE..10 * MINUTE).contains(&(from_timestamp(last.end_time) - from_timestamp(last.scheduled_time))));
     assert_eq!(desired(&sim), 0);
 }
+
+#[test]
+fn a_broadcasts_shard_fails_when_its_executor_no_longer_offers_the_handler() {
+    let retry = Some(api::Retry { attempts: 2, backoff: span(SECOND), max_backoff: None });
+    let mut sim = Sim::with([api::Job { broadcast: true, retry, ..job("clear-cache") }]);
+    sim.behaviour = Box::new(|_| (MINUTE, Ending::Failed));
+    let id = sim.trigger("clear-cache");
+    sim.workers.get_mut("a").unwrap().registration.handlers = vec!["other".into()];
+    sim.reconnect("a");
+    sim.run(HOUR);
+    assert_eq!(sim.instance(&id).state(), Is::Failed);
+}

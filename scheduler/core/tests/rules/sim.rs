@@ -64,6 +64,8 @@ pub struct Sim {
     pub state: State,
     pub planner: Planner,
     pub behaviour: Behaviour,
+    /// Every attempt gives these too.
+    pub outputs: BTreeMap<String, String>,
     /// Executors on which every attempt fails at once.
     pub broken: BTreeSet<&'static str>,
     pub workers: BTreeMap<String, Worker>,
@@ -84,6 +86,7 @@ impl Sim {
             state: State::default(),
             planner: Planner::default(),
             behaviour: Box::new(|_| (0, Ending::Succeeded)),
+            outputs: BTreeMap::new(),
             broken: BTreeSet::new(),
             workers: BTreeMap::new(),
             starts: Vec::new(),
@@ -181,7 +184,8 @@ impl Sim {
                     let range = run
                         .and_then(|run| run.params.get_key_value("range"))
                         .map(|(name, value)| (name.clone(), value.clone()));
-                    run.map(|run| ("from".to_owned(), run.instance.clone())).into_iter().chain(range).collect()
+                    let from = run.map(|run| ("from".to_owned(), run.instance.clone()));
+                    from.into_iter().chain(range).chain(self.outputs.clone()).collect()
                 };
                 let results = done.map(|(token, (_, ending))| api::AttemptResult {
                     outputs: outputs(token),
@@ -272,7 +276,8 @@ impl Sim {
 
     pub fn end_lease(&mut self, id: &str) {
         self.cut_off(id);
-        let _ = self.send(Action::Deregister(store::Deregister { executor: self.workers[id].uid }));
+        let _ =
+            self.send(Action::Deregister(store::Deregister { executor: self.workers[id].uid, ..Default::default() }));
     }
 
     pub fn put(&mut self, job: api::Job) -> Result<api::AppliedJob, Rejection> {

@@ -103,7 +103,7 @@ impl Leases {
             };
             if pulse.silent_ticks > TICKS_IN_A_LEASE {
                 tracing::warn!(executor = id, "an executor's lease has ended");
-                actions.push(Action::Deregister(store::Deregister { executor }));
+                actions.push(Action::Deregister(store::Deregister { executor, ..Default::default() }));
             } else if health != *known {
                 actions.push(Action::SetHealth(store::SetHealth { executor, health: Some(health) }));
             }

@@ -72,7 +72,7 @@ async fn serve(
         tokio::select! {
             result = session.listen(requests) => result,
             Err(status) = session.relay(output_requests) => Err(status),
-            result = session.assign(Outbox::new(registered.executor, &register), wake.clone()) => result,
+            result = session.assign(Outbox::new(registered.executor, &register), wake.clone(), &register.incarnation) => result,
         }
     };
     let result = converse.await;
@@ -173,7 +173,7 @@ impl Session<'_> {
     }
 
     /// Sends what the committed state holds for the executor, whenever that changes.
-    async fn assign(&self, mut outbox: Outbox, mut wake: watch::Receiver<()>) -> Result<(), Status> {
+    async fn assign(&self, mut outbox: Outbox, mut wake: watch::Receiver<()>, incarnation: &str) -> Result<(), Status> {
         loop {
             wake.mark_unchanged();
             let response = outbox.take(&*self.node.state.read().await).map_err(|rejection| match rejection {
@@ -185,7 +185,10 @@ impl Session<'_> {
             }
             let may_have_more = !response.assignments.is_empty();
             if response.goodbye {
-                let deregister = Action::Deregister(store::Deregister { executor: self.executor });
+                let deregister = Action::Deregister(store::Deregister {
+                    executor: self.executor,
+                    incarnation: incarnation.to_owned(),
+                });
                 self.leading.propose(deregister.into()).await?.map_err(to_status)?;
                 return self.send(response).await;
             }
