@@ -111,7 +111,17 @@ fn writer_stopped<E>(_: E) -> io::Error {
 
 impl History {
     pub fn open(directory: &DataDir, retention: Retention) -> io::Result<Self> {
-        let builder = Database::builder(directory.path().join("history"));
+        let (path, unfinished) = (directory.path().join("history"), directory.path().join("history.new"));
+        if !path.exists() {
+            // fjall cannot open a database whose creation was cut short.
+            if unfinished.exists() {
+                std::fs::remove_dir_all(&unfinished)?;
+            }
+            drop(Database::builder(&unfinished).worker_threads(1).open().map_err(failed)?);
+            std::fs::rename(&unfinished, &path)?;
+            directory.sync()?;
+        }
+        let builder = Database::builder(path);
         let builder = builder.cache_size(8 << 20).worker_threads(1).max_journaling_size(64 << 20);
         let database = builder.open().map_err(failed)?;
         let (segments, receipts) = (Segments::open(&database)?, Receipts::open(&database)?);

@@ -150,3 +150,15 @@ async fn receipts_outlive_their_day_and_then_go() {
         (None, Some(receipt("new", START + DAY)))
     );
 }
+
+#[tokio::test]
+async fn a_creation_that_was_cut_short_starts_again() {
+    let root = TempDir::new().unwrap();
+    let directory = DataDir::open(root.path()).unwrap();
+    std::fs::create_dir(root.path().join("history.new")).unwrap();
+    std::fs::write(root.path().join("history.new/0.jnl"), "").unwrap();
+    let history = History::open(&directory, FOR_EVER).unwrap();
+    store(&history, 1..=10, START).await;
+    assert_lists(&history, 1..=10).await;
+    assert!(!root.path().join("history.new").exists());
+}
