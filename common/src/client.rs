@@ -72,6 +72,8 @@ impl Address {
             // A frozen node still accepts connections; only a ping finds it out.
             .http2_keep_alive_interval(interval)
             .keep_alive_timeout(2 * interval)
+            // HTTP/2's largest, so that streams whose readers stall cannot use it up. Each keeps its own 2 MiB.
+            .initial_connection_window_size(u32::MAX >> 1)
             .connect_lazy()
     }
 }
