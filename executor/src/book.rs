@@ -68,9 +68,14 @@ impl Book {
     pub fn new(handlers: Handlers, mut storage: Option<Storage>) -> Self {
         let left = storage.as_mut().map(|storage| std::mem::take(&mut storage.left)).unwrap_or_default();
         let cluster_id = left.last().map(|entry| entry.cluster_id.clone()).unwrap_or_default();
+        let (left, useless): (Vec<_>, _) =
+            left.into_iter().partition(|entry| entry.cluster_id == cluster_id && entry.result.is_some());
+        if let Some(storage) = &storage {
+            useless.iter().for_each(|entry| storage.journal.forget(&entry.cluster_id, vec![entry.token]));
+        }
         let ending = |entry: JournalEntry| Some((entry.token, (entry.result?, entry.progress)));
         Self {
-            finished: left.into_iter().filter(|entry| entry.cluster_id == cluster_id).filter_map(ending).collect(),
+            finished: left.into_iter().filter_map(ending).collect(),
             handlers,
             storage,
             cluster_id,

@@ -1,8 +1,10 @@
 //! Attempts' output.
 
-use std::fs;
+use std::{fs, process::Stdio, time::Duration};
 
-use quoron_tests::{Cluster, Process, until};
+use quoron_common::client::Connection;
+use quoron_proto::api;
+use quoron_tests::{Cluster, Process, ROOT_TOKEN, until};
 
 const COMMANDS: [&str; 1] = ["--allow-commands"];
 
@@ -26,7 +28,7 @@ async fn output_is_followed_live_through_a_follower_a_failover_and_a_retry() {
     assert!(logs.exit().await.success());
     assert_eq!(logs.log(), "start 1\nend\nattempt 2\nstart 2\nend\n");
     assert_eq!(cluster.cli(&format!("instance logs {id} --attempt 1")).await.ok(), "start 1\nend\n");
-    assert!(sidecar.log().contains("line=\"start 2\""), "it is mirrored to the sidecar's log");
+    until("it is mirrored to the sidecar's log", async || sidecar.log().contains("line=\"start 2\"")).await;
 }
 
 #[tokio::test]
@@ -81,4 +83,34 @@ async fn what_jobs_print_does_not_stay_in_the_nodes_state() {
         levels.iter().all(|(snapshot, megabytes)| *snapshot < 50_000 && megabytes - levels[0].1 < 50.0),
         "{levels:?}"
     );
+}
+
+#[tokio::test]
+async fn readers_that_stall_do_not_hold_up_what_else_a_follower_forwards() {
+    let cluster = Cluster::start(3).await;
+    let mut quiet = cluster.sidecar_command("a");
+    let _sidecar = Process::spawn(quiet.args(COMMANDS).env("QUORON_LOG", "warn"), cluster.home().join("a.log"));
+    cluster.apply("{name: huge, command: head -c 16000000 /dev/zero}").await;
+    let id = cluster.ended(&cluster.trigger("huge").await).await.id;
+    let follower = cluster.follower().await;
+    let mut stalled = Vec::new();
+    let read_all = async {
+        for _ in 0..6 {
+            let request = api::ReadOutputRequest { id: id.clone(), ..Default::default() };
+            let own = Connection::new(cluster.addresses[follower].clone(), &ROOT_TOKEN.parse().unwrap());
+            stalled.push(own.instances().read_output(request).await.unwrap());
+        }
+        cluster.cli(&format!("instance logs {id} --server {}", cluster.addresses[follower])).await.ok().len()
+    };
+    assert_eq!(tokio::time::timeout(Duration::from_secs(60), read_all).await.expect("it is held up"), 16_000_000);
+}
+
+#[tokio::test]
+async fn a_log_that_nobody_reads_does_not_stop_the_sidecar() {
+    let cluster = Cluster::start(1).await;
+    let _sidecar =
+        cluster.sidecar_command("a").args(COMMANDS).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    cluster.apply("{name: chatty, command: seq 100000}").await;
+    let id = cluster.ended(&cluster.trigger("chatty").await).await.id;
+    assert_eq!(cluster.cli(&format!("instance logs {id}")).await.ok().lines().count(), 100_000);
 }

@@ -41,6 +41,21 @@ async fn an_attempt_ends_with_its_command_and_takes_every_process_that_it_starte
 }
 
 #[tokio::test]
+async fn every_process_of_a_stopped_pipeline_gets_the_grace() {
+    let cluster = Cluster::start(1).await;
+    let _sidecar = cluster.sidecar("a", &COMMANDS).await;
+    let worker =
+        "exec 2>/dev/null; trap 'sleep 0.5; touch tidied; exit' TERM; echo $$ > worker; while :; do sleep 0.05; done";
+    fs::write(cluster.home().join("worker.sh"), worker).unwrap();
+    cluster.apply("{name: piped, command: sh worker.sh | cat, kill_grace: 1h}").await;
+    let id = cluster.trigger("piped").await;
+    pids_in(&cluster, "worker", 1).await;
+    cluster.cli(&format!("instance cancel {id}")).await.ok();
+    assert_eq!(cluster.ended(&id).await.state(), State::Cancelled);
+    assert!(cluster.home().join("tidied").exists());
+}
+
+#[tokio::test]
 async fn the_old_process_is_gone_before_a_restarted_sidecar_tries_again() {
     let cluster = Cluster::start(1).await;
     let script = "if [ $QUORON_ATTEMPT = 1 ]; then echo $$ $PPID > $QUORON_JOB; exec sleep 600; fi; ! grep -qs sleep /proc/$(cut -d\" \" -f1 $QUORON_JOB)/cmdline";

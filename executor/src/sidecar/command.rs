@@ -64,12 +64,16 @@ async fn supervise(
     let (mut printed, mut reported) = (Vec::with_capacity(BUFFER_BYTES), Vec::with_capacity(BUFFER_BYTES));
     loop {
         tokio::select! {
-            exit = &mut exit => return exit,
-            Ok(1..) = runner.output.read_buf(&mut printed) => attempt.write(printed.drain(..).as_slice()),
-            Ok(1..) = runner.reports.read_buf(&mut reported) => reports.read(reported.drain(..).as_slice()),
-            () = &mut stopped => runner.orders.send(&Order::default()).await?,
-            () = &mut grace_ended => runner.orders.send(&Order { kill: true, ..Order::default() }).await?,
+                    exit = &mut exit => return exit,
+                    Ok(1..) = runner.output.read_buf(&mut printed) => {
+        attempt.write(printed.drain(..).as_slice());
+        // Heartbeats share this thread, and the pipe of a chatty command is never empty.
+        tokio::task::yield_now().await;
         }
+                    Ok(1..) = runner.reports.read_buf(&mut reported) => reports.read(reported.drain(..).as_slice()),
+                    () = &mut stopped => runner.orders.send(&Order::default()).await?,
+                    () = &mut grace_ended => runner.orders.send(&Order { kill: true, ..Order::default() }).await?,
+                }
     }
 }
 

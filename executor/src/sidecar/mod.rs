@@ -97,7 +97,6 @@ impl Sidecar {
         if let Some(storage) = executor.storage() {
             for entry in storage.left.iter().filter(|entry| entry.result.is_none()) {
                 processes::kill_marked(&entry.idempotency_key, entry.token).await;
-                storage.journal.forget(&entry.cluster_id, vec![entry.token]);
             }
         }
         let secrets = Arc::new(Secrets::new(self.secrets_dir)?);

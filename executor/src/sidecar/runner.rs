@@ -14,7 +14,10 @@ use std::{
         unix::{net::UnixStream, process::CommandExt},
     },
     process::{Command, ExitCode, Stdio},
-    sync::mpsc,
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
     time::{Duration, Instant},
 };
 
@@ -27,6 +30,9 @@ use super::processes::signal_descendants;
 pub const ARGUMENT: &str = "quoron-runner";
 /// A process may belong to another user, or be stuck in the kernel.
 const TIME_TO_DIE: Duration = Duration::from_secs(5);
+
+/// From SIGTERM until the order to kill. A shell dies at once, but the processes below it may need their time.
+static IN_GRACE: AtomicBool = AtomicBool::new(false);
 
 /// With a program, it starts that. Without, it stops what runs.
 #[derive(Message)]
@@ -80,21 +86,29 @@ fn serve() -> io::Result<()> {
     let mut line = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (started, to_wait_for) = mpsc::sync_channel::<Result<Pid, String>>(1);
     let mut answers = line.try_clone()?;
-    let waiter = std::thread::spawn(move || {
+    let (is_waiting, waiter_ended) = mpsc::sync_channel::<()>(0);
+    std::thread::spawn(move || {
+        let _is_waiting = is_waiting;
         for command in to_wait_for {
             let failure = command.and_then(wait_for).err().unwrap_or_default();
             let _ = answers.write_all(&frame(&Exit { failure, has_survivors: !kill_the_rest() }));
         }
     });
     while let Ok(order) = read_order(&mut line) {
+        IN_GRACE.store(order.argv.is_empty() && !order.kill, Ordering::SeqCst);
         match order.argv.is_empty() {
             true => signal_descendants(if order.kill { Signal::KILL } else { Signal::TERM }),
             false => started.send(start(order)).map_err(io::Error::other)?,
         }
     }
     drop(started);
+    IN_GRACE.store(false, Ordering::SeqCst);
     signal_descendants(Signal::KILL);
-    waiter.join().map_err(|_| io::Error::other("its waiting thread panicked"))
+    // The next sidecar waits for this runner's lock, so a command that will not die must not keep it.
+    match waiter_ended.recv_timeout(TIME_TO_DIE) {
+        Err(mpsc::RecvTimeoutError::Timeout) => Err(io::Error::other("its command cannot be killed")),
+        _ => Ok(()),
+    }
 }
 
 fn read_order(line: &mut UnixStream) -> io::Result<Order> {
@@ -140,11 +154,15 @@ fn wait_for(command: Pid) -> Result<(), String> {
 
 /// Returns whether no process is left.
 fn kill_the_rest() -> bool {
-    let began = Instant::now();
+    let mut began = Instant::now();
     while began.elapsed() < TIME_TO_DIE {
         match wait(WaitOptions::NOHANG) {
             Err(_) => return true,
             Ok(Some(_)) => {}
+            Ok(None) if IN_GRACE.load(Ordering::SeqCst) => {
+                std::thread::sleep(Duration::from_millis(10));
+                began = Instant::now();
+            }
             Ok(None) => {
                 signal_descendants(Signal::KILL);
                 std::thread::sleep(Duration::from_millis(2));

@@ -26,7 +26,7 @@ fn key(cluster_id: &str, token: u64) -> Vec<u8> {
 }
 
 impl Journal {
-    /// Also returns the executor's id, and the entries that are there.
+    /// Also returns the executor's id, and the entries that are there, with those of the latest cluster last.
     pub fn open(path: &Path, new_id: &str) -> io::Result<(Self, String, Vec<JournalEntry>)> {
         let config =
             sled::Config::new().path(path).cache_capacity(256 << 10).segment_size(64 << 10).flush_every_ms(None);
@@ -43,7 +43,9 @@ impl Journal {
         let id = String::from_utf8_lossy(&kept("id", new_id.as_bytes())?).into_owned();
         database.flush()?;
         let entries = database.scan_prefix("attempt/").values().map(|value| Ok(JournalEntry::decode(&*value?)?));
-        let entries = entries.collect::<io::Result<Vec<_>>>()?;
+        let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
+        let latest = database.get("cluster")?.unwrap_or_default();
+        entries.sort_by_key(|entry| latest == entry.cluster_id);
 
         let (writes, queue) = mpsc::channel(QUEUED_WRITES);
         std::thread::Builder::new().name("journal".to_owned()).spawn(move || keep_writing(&database, queue))?;
@@ -68,7 +70,7 @@ impl Journal {
 }
 
 fn keep_writing(database: &sled::Db, mut queue: mpsc::Receiver<Write>) {
-    let mut writes = Vec::new();
+    let (mut writes, mut latest_cluster) = (Vec::new(), String::new());
     while queue.blocking_recv_many(&mut writes, QUEUED_WRITES) > 0 {
         let (mut result, mut waiting, mut needs_flush) = (Ok(()), Vec::new(), false);
         for write in writes.drain(..) {
@@ -76,7 +78,14 @@ fn keep_writing(database: &sled::Db, mut queue: mpsc::Receiver<Write>) {
                 Write::Put(entry, done) => {
                     waiting.extend(done);
                     needs_flush = true;
-                    database.insert(key(&entry.cluster_id, entry.token), entry.encode_to_vec()).map(drop)
+                    // Only a start tells: an attempt of an earlier cluster may end at any time.
+                    let noted = if entry.result.is_none() && entry.cluster_id != latest_cluster {
+                        latest_cluster.clone_from(&entry.cluster_id);
+                        database.insert("cluster", &*latest_cluster)
+                    } else {
+                        Ok(None)
+                    };
+                    noted.and(database.insert(key(&entry.cluster_id, entry.token), entry.encode_to_vec())).map(drop)
                 }
                 Write::Remove(keys) => keys.into_iter().try_for_each(|key| database.remove(key).map(drop)),
             });
@@ -87,5 +96,29 @@ fn keep_writing(database: &sled::Db, mut queue: mpsc::Receiver<Write>) {
         for done in waiting {
             let _ = done.send(result.clone().map_err(|error| error.to_string()));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_latest_cluster_is_the_one_whose_attempt_started_last() {
+        let directory = tempfile::tempdir().unwrap();
+        let (journal, ..) = Journal::open(directory.path(), "id").unwrap();
+        for (cluster, has_ended) in [("old", false), ("new", false), ("new", true), ("old", true)] {
+            let result = has_ended.then(Default::default);
+            let entry = JournalEntry { cluster_id: cluster.into(), token: 1, result, ..Default::default() };
+            journal.write_and_flush(entry).await.unwrap();
+        }
+        drop(journal);
+        // Its thread lets go of the lock soon after.
+        let mut tries = (0..3000).map(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            Journal::open(directory.path(), "id")
+        });
+        let (.., entries) = tries.find_map(Result::ok).unwrap();
+        assert_eq!(entries.iter().map(|entry| &*entry.cluster_id).collect::<Vec<_>>(), ["old", "new"]);
     }
 }
