@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use quoron_common::time::Millis;
 use quoron_proto::{
     api::{self, attempt::Outcome},
     store,
@@ -53,6 +54,11 @@ impl Job {
         self.extras.as_ref().map_or(&[], |extras| &extras.orders)
     }
 
+    /// The due times of expired instances that have not been replayed.
+    pub(crate) fn expired(&self) -> &[Millis] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.expired)
+    }
+
     /// Instances up to this serial belong to a deleted job, and are being cancelled.
     pub(crate) fn cancel_through(&self) -> u64 {
         self.extras.as_ref().map_or(0, |extras| extras.cancel_through)
@@ -77,6 +83,19 @@ impl Instance {
     pub(crate) fn enqueue(&mut self, counters: &mut store::Counters) {
         self.set_stage(store::instance::Stage::Queued);
         self.turn = crate::state::next(&mut counters.turn);
+    }
+
+    /// Takes a shard off those that wait for another attempt.
+    pub(crate) fn stop_waiting(&mut self, shard: u32) {
+        self.again.retain(|position| *position != shard);
+        if !self.has_waiting_shard() {
+            self.set_stage(store::instance::Stage::Started);
+        }
+    }
+
+    /// Whether it goes behind all other work.
+    pub(crate) fn gives_way(&self) -> bool {
+        self.background && !self.awaited
     }
 
     /// The shard that starts next, as a position in `shards`.

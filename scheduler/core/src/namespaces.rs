@@ -23,6 +23,11 @@ pub(crate) fn set_paused(pauses: &mut Vec<Pause>, paused: bool, now: Millis) {
     }
 }
 
+/// What an instance takes of the quota `bytes`.
+pub(crate) fn quota_bytes(params: &str, key: &str) -> u64 {
+    (params.len() + key.len()) as u64
+}
+
 impl State {
     pub fn get_namespace(&self, name: &str) -> api::Namespace {
         let paused = is_paused(self.namespace_pauses(name));

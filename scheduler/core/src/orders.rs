@@ -24,7 +24,7 @@ pub struct Missed {
 impl State {
     pub fn missed_runs(&self, namespace: &str, name: &str) -> Result<Missed, Rejection> {
         let job = self.find_job(namespace, name)?;
-        let expired = job.extras.as_ref().map(|extras| extras.expired.clone()).unwrap_or_default();
+        let expired = job.expired().to_vec();
         Ok(Missed { definition: Arc::clone(&job.definition), spans: job.missed.clone(), expired })
     }
 
@@ -35,10 +35,19 @@ impl State {
         // A missed time is in no backlog, but one on another schedule may seem to cover it.
         let is_replay = order.order.as_ref().is_some_and(|order| order.kind() == Kind::Replay);
         pass_over(order, |time| {
-            if is_replay { self.is_requested(job, time, Kind::Replay) } else { self.is_pending(job, time) }
+            if is_replay {
+                self.is_requested(job, time, |order| order.kind() == Kind::Replay)
+            } else {
+                self.is_pending(job, time)
+            }
         });
         Ok(())
     }
+}
+
+/// Whether a list of times, latest first, has this one.
+pub fn has_time(times: &[Millis], time: Millis) -> bool {
+    times.binary_search_by(|other| time.cmp(other)).is_ok()
 }
 
 pub fn pass_over(order: &mut store::PlaceOrder, is_done: impl Fn(Millis) -> bool) {

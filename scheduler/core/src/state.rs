@@ -11,6 +11,7 @@ use crate::{
     executor::Executor,
     index::{Index, InstanceMarks, JobMarks, Load, Timer},
     model::{Instance, Job, Place},
+    orders::has_time,
     policy::{GroupId, Policy},
     table::Table,
 };
@@ -91,14 +92,12 @@ impl State {
     pub(crate) fn is_pending(&self, job: &Job, time: Millis) -> bool {
         (1..=time).contains(&job.cursor)
             || job.backlog.iter().any(|stretch| (stretch.next..=stretch.until).contains(&time))
-            || self.is_requested(job, time, api::instance::Kind::Backfill)
+            || self.is_requested(job, time, |_| true)
     }
 
-    /// Whether a run of the job for this time is live, or part of a replay or of an order of this kind.
-    pub(crate) fn is_requested(&self, job: &Job, time: Millis, kind: api::instance::Kind) -> bool {
-        let mut orders =
-            job.orders().iter().filter(|order| [api::instance::Kind::Replay, kind].contains(&order.kind()));
-        orders.any(|order| order.times.binary_search_by(|other| time.cmp(other)).is_ok())
+    /// Whether a run of the job for this time is live, or part of a replay or a backfill that `counts`.
+    pub(crate) fn is_requested(&self, job: &Job, time: Millis, counts: impl Fn(&store::Order) -> bool) -> bool {
+        job.orders().iter().any(|order| counts(order) && has_time(&order.times, time))
             || self.live_instances(job.uid, time..=time).next().is_some()
     }
 

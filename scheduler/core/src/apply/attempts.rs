@@ -138,10 +138,7 @@ impl State {
             attempt.message.clear();
             let wake = if timeout == 0 { 0 } else { attempt.started + timeout };
             instance.shards[place.shard as usize].set_state(InstanceState::Running);
-            instance.again.retain(|position| *position != place.shard);
-            if !instance.has_waiting_shard() {
-                instance.set_stage(Stage::Started);
-            }
+            instance.stop_waiting(place.shard);
             Some((instance.job, wake))
         })??;
         self.index.orphans.remove(&token);

@@ -3,10 +3,7 @@
 //! Without a range, a shard is about its executor, and runs there or fails. With one, it is about its part of the
 //! range, and moves when its executor cannot run it.
 
-use quoron_proto::{
-    api::instance::State as InstanceState,
-    store::{self, instance::Stage},
-};
+use quoron_proto::{api::instance::State as InstanceState, store};
 
 use crate::{
     State,
@@ -87,10 +84,7 @@ impl State {
         self.set_shard_timer(place, 0);
         self.edit_instance(place.serial, |instance, _| {
             instance.settle(place.shard, InstanceState::Failed);
-            instance.again.retain(|position| *position != place.shard);
-            if !instance.has_waiting_shard() {
-                instance.set_stage(Stage::Started);
-            }
+            instance.stop_waiting(place.shard);
         });
         self.end_if_settled(place.serial);
         self.review_if_needed(uid);

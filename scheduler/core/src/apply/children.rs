@@ -18,7 +18,10 @@ use quoron_proto::{
     store::{self, Join, ParentResult, instance::Cause},
 };
 
-use crate::{Definition, InstanceId, State, limits, model::Instance, params, policy::Policy, state::next};
+use crate::{
+    Definition, InstanceId, State, limits, model::Instance, namespaces::quota_bytes, params, policy::Policy,
+    state::next,
+};
 
 pub struct Ending {
     parent: Arc<Definition>,
@@ -200,7 +203,7 @@ impl State {
         record.set_kind(Kind::Dependent);
         record.scheduled = results.iter().map(|result| result.scheduled).max().unwrap_or(self.now());
         record.params = inherited_params(results);
-        let more = Quota { instances: 1, bytes: (record.params.len() + record.key.len()) as u64, ..Quota::default() };
+        let more = Quota { instances: 1, bytes: quota_bytes(&record.params, &record.key), ..Quota::default() };
         let detail = match verdict {
             Verdict::Wait => return,
             Verdict::Fire => match inherited_range(policy, results) {

@@ -6,7 +6,7 @@ use quoron_proto::{
     store::{self, instance::Cause, reply},
 };
 
-use crate::{Rejection, State, limits, model::Job};
+use crate::{Rejection, State, limits, model::Job, orders::has_time};
 
 impl State {
     pub(super) fn place_order(&mut self, mut place: store::PlaceOrder) -> Result<reply::Result, Rejection> {
@@ -24,7 +24,7 @@ impl State {
             return Err(Rejection::Exhausted(cause));
         }
         let spans = cut_spans(job, place.cuts).ok_or(Rejection::Stale)?;
-        let mut expired = job.extras.as_ref().map(|extras| extras.expired.clone()).unwrap_or_default();
+        let mut expired = job.expired().to_vec();
         let (before, mut taken) = (expired.len(), place.expired);
         taken.sort_unstable();
         expired.retain(|time| taken.binary_search(time).is_err());
@@ -41,7 +41,7 @@ impl State {
             if order.kind() == Kind::Replay {
                 // It takes its times over from backfills, which may be cancelled.
                 extras.orders.retain_mut(|earlier| {
-                    earlier.times.retain(|time| order.times.binary_search_by(|other| time.cmp(other)).is_err());
+                    earlier.times.retain(|time| !has_time(&order.times, *time));
                     !earlier.times.is_empty()
                 });
             }

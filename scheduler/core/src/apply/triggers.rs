@@ -9,7 +9,7 @@ use quoron_proto::{
     store::{self, instance::Cause, reply},
 };
 
-use crate::{Archived, InstanceId, Rejection, State, view};
+use crate::{Archived, InstanceId, Rejection, State, namespaces::quota_bytes, view};
 
 impl State {
     pub(super) fn trigger(&mut self, trigger: store::Trigger) -> Result<reply::Result, Rejection> {
@@ -18,7 +18,7 @@ impl State {
         let mut more = Quota::default();
         for run in &trigger.runs {
             *(if scheduled_time(run, now) > now { &mut more.delayed } else { &mut more.instances }) += 1;
-            more.bytes += (run.params.len() + run.key.len()) as u64;
+            more.bytes += quota_bytes(&run.params, &run.key);
         }
         self.check_quota(or_default(&name.namespace), more)?;
 
@@ -65,7 +65,7 @@ impl State {
                 "the instance {retry_of:?} has succeeded; use a backfill or a new run"
             )));
         }
-        let bytes = (earlier.params.len() + earlier.key.len()) as u64;
+        let bytes = quota_bytes(&earlier.params, &earlier.key);
         self.check_quota(or_default(&name.namespace), Quota { instances: 1, bytes, ..Quota::default() })?;
 
         let mut again = Vec::new();

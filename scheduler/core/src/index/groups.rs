@@ -44,12 +44,7 @@ pub struct QueueKey {
 impl QueueKey {
     pub fn of(instance: &Instance) -> Self {
         let priority = Reverse(instance.definition.policy.priority);
-        Self {
-            background: instance.background && !instance.awaited,
-            priority,
-            turn: instance.turn,
-            serial: instance.serial,
-        }
+        Self { background: instance.gives_way(), priority, turn: instance.turn, serial: instance.serial }
     }
 }
 

@@ -70,7 +70,7 @@ impl HeldKey {
         let key = Self {
             still_held: instance.stage() != Stage::Released,
             unforced: !instance.forced,
-            background: instance.background && !instance.awaited,
+            background: instance.gives_way(),
             turn: instance.turn,
             serial: instance.serial,
         };

@@ -26,6 +26,7 @@ use crate::{
     definition::{history_key, path_of},
     executor::Executor,
     model::{Instance, Job, Place},
+    namespaces::quota_bytes,
     policy::{GroupId, Policy, PoolId},
 };
 
@@ -117,7 +118,7 @@ impl InstanceMarks {
     pub fn of(instance: &Instance) -> Self {
         let stage = instance.stage();
         let is_delayed = stage == Stage::Delayed;
-        let bytes = (instance.params.len() + instance.key.len()) as u64;
+        let bytes = quota_bytes(&instance.params, &instance.key);
         let usage = Quota { instances: u64::from(!is_delayed), delayed: u64::from(is_delayed), bytes, jobs: 0 };
         Self {
             wake: instance.wake,

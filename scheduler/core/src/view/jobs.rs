@@ -73,7 +73,7 @@ impl State {
             live_instances: job.live,
             backlog_time: job.backlog.first().and_then(|head| to_timestamp(head.next)),
             requested_runs: job.orders().iter().map(|order| order.times.len() as u32).sum(),
-            expired_runs: extras.map_or(0, |extras| extras.expired.len() as u32),
+            expired_runs: job.expired().len() as u32,
             last_state: job.last_state,
             last_reason: extras.map(|extras| extras.last_reason.clone()).unwrap_or_default(),
             last_end_time: to_timestamp(job.last_ended),

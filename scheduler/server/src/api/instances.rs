@@ -11,20 +11,20 @@ use quoron_proto::{
     api::{self, instance::State as InstanceState, instance_service_server::InstanceService},
     store::{self, command::Action},
 };
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status};
 
 use super::{
     Api,
     calls::{identify, job_name},
     paging::{page_size, parse_token, take_page},
+    streams::Stream,
     to_status,
 };
 
 #[tonic::async_trait]
 impl InstanceService for Api {
-    type WatchInstancesStream = ReceiverStream<Result<api::WatchInstancesResponse, Status>>;
-    type ReadOutputStream = ReceiverStream<Result<api::ReadOutputResponse, Status>>;
+    type WatchInstancesStream = Stream<api::WatchInstancesResponse>;
+    type ReadOutputStream = Stream<api::ReadOutputResponse>;
 
     async fn get_instance(&self, request: Request<api::GetInstanceRequest>) -> Result<Response<api::Instance>, Status> {
         let request = request.into_inner();

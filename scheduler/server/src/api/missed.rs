@@ -56,7 +56,7 @@ impl Api {
         };
         loop {
             let succeeded = self.0.history.times(query.clone()).await?;
-            orders::pass_over(&mut order, |time| succeeded.binary_search_by(|other| time.cmp(other)).is_ok());
+            orders::pass_over(&mut order, |time| orders::has_time(&succeeded, time));
             match succeeded.get(TIMES_IN_A_READ - 1) {
                 Some(&scheduled) => query.below = Position { scheduled, serial: 0 },
                 None => return Ok(Action::PlaceOrder(order)),

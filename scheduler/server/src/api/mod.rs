@@ -15,6 +15,7 @@ mod namespaces;
 mod output;
 mod paging;
 mod router;
+mod streams;
 mod watch;
 
 use std::{sync::Arc, time::Duration};

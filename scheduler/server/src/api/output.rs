@@ -5,34 +5,21 @@ use std::time::Duration;
 use quoron_common::or_default;
 use quoron_core::Invalid;
 use quoron_proto::api::{self, instance::State as InstanceState};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use super::{Api, to_status};
-use crate::leader::{Leading, lost_leadership};
+use super::{
+    Api,
+    streams::{Responses, Stream, while_leading},
+    to_status,
+};
+use crate::leader::Leading;
 
 /// How long a follower of output waits when there is nothing new.
 const PAUSE: Duration = Duration::from_millis(100);
 
-pub async fn open(
-    api: Api,
-    request: api::ReadOutputRequest,
-) -> Result<ReceiverStream<Result<api::ReadOutputResponse, Status>>, Status> {
+pub async fn open(api: Api, request: api::ReadOutputRequest) -> Result<Stream<api::ReadOutputResponse>, Status> {
     let leading = api.0.leading().await?;
-    let (responses, stream) = mpsc::channel(1);
-    let mut reader = Reader { api, leading: leading.clone(), request, responses: responses.clone() };
-    tokio::spawn(async move {
-        let result = tokio::select! {
-            result = reader.run() => result,
-            () = leading.ended() => Err(lost_leadership()),
-            () = responses.closed() => Ok(()),
-        };
-        if let Err(status) = result {
-            let _ = responses.send(Err(status)).await;
-        }
-    });
-    Ok(ReceiverStream::new(stream))
+    Ok(while_leading(leading.clone(), async |responses| Reader { api, leading, request, responses }.run().await))
 }
 
 struct Reader {
@@ -40,7 +27,7 @@ struct Reader {
     leading: Leading,
     /// Its `attempt` and `offset` move along.
     request: api::ReadOutputRequest,
-    responses: mpsc::Sender<Result<api::ReadOutputResponse, Status>>,
+    responses: Responses<api::ReadOutputResponse>,
 }
 
 impl Reader {
@@ -133,6 +120,6 @@ impl Reader {
     async fn send(&self, data: Vec<u8>, notice: &str) -> Result<(), Status> {
         let api::ReadOutputRequest { attempt, offset: next_offset, .. } = self.request;
         let response = api::ReadOutputResponse { attempt, data, next_offset, notice: notice.to_owned() };
-        self.responses.send(Ok(response)).await.map_err(|_| Status::cancelled("the client has gone"))
+        self.responses.send(response).await
     }
 }

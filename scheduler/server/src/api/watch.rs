@@ -9,15 +9,14 @@ use prost::Message;
 use quoron_common::or_default;
 use quoron_core::Invalid;
 use quoron_proto::api;
-use tokio::sync::{
-    broadcast::{self, error::TryRecvError},
-    mpsc,
-};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::sync::broadcast::{self, error::TryRecvError};
 use tonic::Status;
 
-use super::to_status;
-use crate::{leader::lost_leadership, node::Node, raft::show_id};
+use super::{
+    streams::{Responses, Stream, while_leading},
+    to_status,
+};
+use crate::{node::Node, raft::show_id};
 
 /// How many records one turn looks at.
 const RECORDS_IN_A_TURN: usize = 2000;
@@ -25,12 +24,10 @@ const MESSAGE_BYTES: usize = 1 << 20;
 /// Lets changes gather, so that a watcher costs little however busy the cluster is.
 const PAUSE: Duration = Duration::from_millis(5);
 
-type Responses = mpsc::Sender<Result<api::WatchInstancesResponse, Status>>;
-
 pub async fn open(
     node: Arc<Node>,
     request: api::WatchInstancesRequest,
-) -> Result<ReceiverStream<Result<api::WatchInstancesResponse, Status>>, Status> {
+) -> Result<Stream<api::WatchInstancesResponse>, Status> {
     let leading = node.leading().await?;
     let changes = node.changes.subscribe();
     let (cluster, newest) = (show_id(node.directory.cluster_id()), node.read().await?.archived());
@@ -40,18 +37,10 @@ pub async fn open(
     let position =
         position.ok_or_else(|| to_status(Invalid::new("resume_token", "it did not come from this cluster")))?;
 
-    let (responses, stream) = mpsc::channel(1);
     let (namespace, job) = (or_default(&request.namespace).to_owned(), request.job);
-    let mut watcher = Watcher { node, namespace, job, cluster, position, responses: responses.clone() };
-    tokio::spawn(async move {
-        let status = tokio::select! {
-            Err(status) = watcher.run(changes) => status,
-            () = leading.ended() => lost_leadership(),
-            () = responses.closed() => return,
-        };
-        let _ = responses.send(Err(status)).await;
-    });
-    Ok(ReceiverStream::new(stream))
+    Ok(while_leading(leading, async move |responses| {
+        Watcher { node, namespace, job, cluster, position, responses }.run(changes).await
+    }))
 }
 
 struct Watcher {
@@ -61,7 +50,7 @@ struct Watcher {
     cluster: String,
     /// In the history.
     position: u64,
-    responses: Responses,
+    responses: Responses<api::WatchInstancesResponse>,
 }
 
 impl Watcher {
@@ -150,6 +139,6 @@ impl Watcher {
     async fn send(&self, instances: Vec<api::Instance>) -> Result<(), Status> {
         let response =
             api::WatchInstancesResponse { instances, resume_token: format!("{}:{}", self.cluster, self.position) };
-        self.responses.send(Ok(response)).await.map_err(|_| Status::cancelled("the client has gone"))
+        self.responses.send(response).await
     }
 }
