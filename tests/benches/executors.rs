@@ -131,8 +131,7 @@ async fn crowd(cluster: &mut Cluster) {
     let cpu = |cluster: &Cluster| cluster.nodes.iter().map(Process::cpu_seconds).fold(0.0, f64::max);
     let (before, term) = (cpu(cluster), cluster.status_from(0).await.unwrap().term);
     tokio::time::sleep(Duration::from_secs(10)).await;
-    let (leader_cores, megabytes) =
-        ((cpu(cluster) - before) / 10.0, cluster.nodes.iter().map(Process::megabytes).fold(0.0, f64::max));
+    let (leader_cores, megabytes) = ((cpu(cluster) - before) / 10.0, cluster.largest_megabytes());
 
     let leader = cluster.leader().await;
     let killed = Instant::now();
@@ -150,9 +149,7 @@ async fn crowd(cluster: &mut Cluster) {
 
 /// 100 jobs that each print 1 MB every 2 seconds.
 async fn chatter(cluster: &Cluster) {
-    let mut quiet = cluster.sidecar_command("a");
-    let _sidecar =
-        Process::spawn(quiet.arg("--allow-commands").env("QUORON_LOG", "warn"), cluster.home().join("a.log"));
+    let _sidecar = cluster.quiet_sidecar();
     cluster
         .apply(
             &(0..100)
@@ -168,11 +165,7 @@ async fn chatter(cluster: &Cluster) {
             .unwrap()
             .filter_map(|file| Some(file.ok()?.metadata().ok()?.len()))
             .sum();
-        levels.push((
-            cluster.nodes.iter().map(Process::megabytes).fold(0.0, f64::max) as u64,
-            size("node-0/snapshot") / 1000,
-            kept / 1_000_000,
-        ));
+        levels.push((cluster.largest_megabytes() as u64, size("node-0/snapshot") / 1000, kept / 1_000_000));
     }
     println!("chatter: each 30 s, (largest node MB, snapshot kB, kept output MB)={levels:?}");
 }

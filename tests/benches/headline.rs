@@ -48,7 +48,7 @@ async fn steady(jobs: i64, seconds: i64) {
     let before = cpu();
     tokio::time::sleep(time::until(began + seconds * SECOND)).await;
     let micros = (cpu() - before) * 1e6 / (jobs * seconds) as f64;
-    let megabytes = cluster.nodes.iter().map(Process::megabytes).fold(0.0, f64::max);
+    let megabytes = cluster.largest_megabytes();
 
     while let Some(message) = messages.next_line().await.unwrap() {
         eprintln!("{message}");

@@ -37,10 +37,6 @@ async fn main() {
     }
 }
 
-fn largest_mb(cluster: &Cluster) -> u32 {
-    cluster.nodes.iter().map(Process::megabytes).fold(0.0, f64::max) as u32
-}
-
 /// One call at a time, so that each key's updates arrive in order.
 async fn send(cluster: &Cluster, from: u32, trigger: impl Fn(u32) -> api::Trigger) -> Result<(), Status> {
     let triggers = (from..from + BATCH).map(trigger).collect();
@@ -97,7 +93,7 @@ async fn flood(overlap: &str) {
             }
         }
         if (from + BATCH).is_multiple_of(TRIGGERS / 5) {
-            memory.push(largest_mb(&cluster));
+            memory.push(cluster.largest_megabytes() as u32);
         }
     }
     let rate = f64::from(TRIGGERS) / began.elapsed().as_secs_f64();
@@ -135,7 +131,7 @@ async fn delay_queue() {
     for from in (0..TRIGGERS).step_by(BATCH as usize) {
         send(&cluster, from, reminder).await.unwrap();
     }
-    let (rate, waiting_mb) = (f64::from(TRIGGERS) / began.elapsed().as_secs_f64(), largest_mb(&cluster));
+    let (rate, waiting_mb) = (f64::from(TRIGGERS) / began.elapsed().as_secs_f64(), cluster.largest_megabytes() as u32);
     tokio::time::sleep(Duration::from_secs(5)).await;
     let peak_mb = cluster.nodes.iter().map(Process::peak_megabytes).fold(0.0, f64::max);
 
@@ -144,7 +140,7 @@ async fn delay_queue() {
     cluster.restart_all();
     cluster.leader().await;
     let (kept, restart) = (usage(&cluster).await.delayed, began.elapsed());
-    let restarted_mb = largest_mb(&cluster);
+    let restarted_mb = cluster.largest_megabytes() as u32;
     drained(&cluster).await;
     executor.abort();
     let mut lateness = lateness.lock().clone();

@@ -4,9 +4,7 @@ use std::{fs, process::Stdio, time::Duration};
 
 use quoron_common::client::Connection;
 use quoron_proto::api;
-use quoron_tests::{Cluster, Process, ROOT_TOKEN, until};
-
-const COMMANDS: [&str; 1] = ["--allow-commands"];
+use quoron_tests::{COMMANDS, Cluster, Process, ROOT_TOKEN, until};
 
 #[tokio::test]
 async fn output_is_followed_live_through_a_follower_a_failover_and_a_retry() {
@@ -63,8 +61,7 @@ async fn output_is_any_bytes_outlives_a_restart_and_leaves_its_tail_when_the_exe
 #[tokio::test]
 async fn what_jobs_print_does_not_stay_in_the_nodes_state() {
     let cluster = Cluster::start_with(1, &["--snapshot-after-bytes", "1"]).await;
-    let mut quiet = cluster.sidecar_command("a");
-    let _sidecar = Process::spawn(quiet.args(COMMANDS).env("QUORON_LOG", "warn"), cluster.home().join("a.log"));
+    let _sidecar = cluster.quiet_sidecar();
     let jobs = (0..100).map(|number| format!("--- {{name: job-{number}, command: head -c 1000000 /dev/zero}}\n"));
     cluster.apply(&jobs.collect::<String>()).await;
     let mut levels = Vec::new();
@@ -88,8 +85,7 @@ async fn what_jobs_print_does_not_stay_in_the_nodes_state() {
 #[tokio::test]
 async fn readers_that_stall_do_not_hold_up_what_else_a_follower_forwards() {
     let cluster = Cluster::start(3).await;
-    let mut quiet = cluster.sidecar_command("a");
-    let _sidecar = Process::spawn(quiet.args(COMMANDS).env("QUORON_LOG", "warn"), cluster.home().join("a.log"));
+    let _sidecar = cluster.quiet_sidecar();
     cluster.apply("{name: huge, command: head -c 16000000 /dev/zero}").await;
     let id = cluster.ended(&cluster.trigger("huge").await).await.id;
     let follower = cluster.follower().await;

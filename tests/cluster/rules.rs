@@ -7,11 +7,9 @@ use quoron_common::{
     time::{self, SECOND},
 };
 use quoron_proto::api::{self, attempt::Outcome, instance::State};
-use quoron_tests::{Cluster, Recorder, eventually, until};
+use quoron_tests::{COMMANDS, Cluster, Recorder, eventually, until};
 use tonic::Code;
 use tonic_types::StatusExt;
-
-const COMMANDS: [&str; 1] = ["--allow-commands"];
 
 /// Waits until a job has this many instances, and all have ended.
 async fn all_ended(cluster: &Cluster, job: &str, count: usize) -> Vec<api::Instance> {
@@ -303,4 +301,27 @@ async fn delayed_triggers_survive_a_restart_and_none_starts_early() {
     all_ended(&cluster, "mail", 202).await;
     let runs = recorder.runs("mail");
     assert!(runs.len() == 201 && runs.iter().all(|run| run.started >= run.scheduled));
+}
+
+#[tokio::test]
+async fn with_on_lost_fail_a_lost_attempt_is_not_tried_again() {
+    let cluster = Cluster::start(1).await;
+    let mut sidecar = cluster.sidecar("a", &COMMANDS).await;
+    cluster.apply("{name: pay, command: 'touch began; sleep 600', on_lost: fail, retry: {attempts: 3}}").await;
+    let id = cluster.trigger("pay").await;
+    until("it runs", async || cluster.home().join("began").exists()).await;
+    sidecar.kill().await;
+    let _sidecar = cluster.sidecar("a", &COMMANDS).await;
+    let instance = cluster.ended(&id).await;
+    assert_eq!((instance.state(), instance.shards[0].attempts.len()), (State::Failed, 1));
+}
+
+#[tokio::test]
+async fn a_cancelled_backfill_drops_the_runs_that_it_has_not_made() {
+    let cluster = Cluster::start(1).await;
+    cluster.apply("{name: daily, cron: '@daily', end: 2026-01-01, handler: record}").await;
+    cluster.cli("backfill daily --from 2025-12-01 --to 2025-12-10").await.ok();
+    assert_eq!(cluster.cli("backfill daily --cancel").await.ok(), "runs dropped: 9\n");
+    let _recorder = Recorder::start(cluster.executor()).await;
+    assert_eq!(all_ended(&cluster, "daily", 1).await.len(), 1);
 }

@@ -10,9 +10,9 @@ use std::{
 
 use quoron_executor::{Attempt, Executor};
 use quoron_proto::api::{self, attempt::Outcome, instance::State};
-use quoron_tests::{Cluster, EXECUTOR_TOKEN, Process, Proxy, ROOT_TOKEN, Recorder, command, eventually, push, until};
-
-const COMMANDS: [&str; 1] = ["--allow-commands"];
+use quoron_tests::{
+    COMMANDS, Cluster, EXECUTOR_TOKEN, Process, Proxy, ROOT_TOKEN, Recorder, command, eventually, push, until,
+};
 
 #[tokio::test]
 async fn a_push_reaches_every_id_through_a_killed_executor_a_killed_leader_and_two_newcomers() {
@@ -236,4 +236,21 @@ async fn the_ten_line_example_runs_and_a_panic_fails_only_its_own_attempt() {
     cluster.cli("run divide -p by=0 --wait").await.fails_with("the handler panicked: attempt to divide by zero");
     cluster.cli("run divide --wait").await.fails_with("no divisor");
     assert!(cluster.cli("run divide -p by=4 --wait").await.ok().contains("result=3"));
+}
+
+#[tokio::test]
+async fn a_key_keeps_its_executor_and_a_broadcast_reaches_each() {
+    let cluster = Cluster::start(1).await;
+    let recorders =
+        [Recorder::start(cluster.executor().id("a")).await, Recorder::start(cluster.executor().id("b")).await];
+    cluster.apply("[{name: hashed, handler: record, route: consistent-hash}, {name: all, handler: record, shards: broadcast}]").await;
+    for key in (0..12).chain(0..12) {
+        cluster.cli(&format!("run hashed --key {key} --wait")).await.ok();
+    }
+    let keys = |recorder: &Recorder| recorder.runs("hashed").into_iter().map(|run| run.assignment.key).collect();
+    let [a, b]: [BTreeSet<String>; 2] = recorders.each_ref().map(keys);
+    assert!(!a.is_empty() && !b.is_empty() && a.is_disjoint(&b), "{a:?} {b:?}");
+
+    cluster.cli("run all --wait").await.ok();
+    assert_eq!(recorders.map(|recorder| recorder.runs("all").len()), [1, 1]);
 }

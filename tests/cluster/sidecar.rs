@@ -3,10 +3,8 @@
 use std::{fs, path::Path};
 
 use quoron_proto::api::{attempt::Outcome, instance::State};
-use quoron_tests::{Cluster, EXECUTOR_TOKEN, Output, Process, eventually, until};
+use quoron_tests::{COMMANDS, Cluster, EXECUTOR_TOKEN, Output, Process, eventually, until};
 use rustix::process::{Pid, Signal, kill_process};
-
-const COMMANDS: [&str; 1] = ["--allow-commands"];
 
 /// Waits for a file in which a command has written process ids.
 async fn pids_in(cluster: &Cluster, file: &str, count: usize) -> Vec<i32> {

@@ -18,6 +18,8 @@ use tokio::process::Command;
 
 use crate::{Output, Process, command, eventually};
 
+/// The flags of a sidecar that runs commands.
+pub const COMMANDS: [&str; 1] = ["--allow-commands"];
 pub const ROOT_TOKEN: &str = "root-token-of-the-tests";
 pub const EXECUTOR_TOKEN: &str = "executor-token-of-the-tests";
 
@@ -131,8 +133,11 @@ impl Cluster {
         .await
     }
 
+    /// The node after the leader, once it answers: it may just have been restarted.
     pub async fn follower(&self) -> usize {
-        (self.leader().await + 1) % self.nodes.len()
+        let follower = (self.leader().await + 1) % self.nodes.len();
+        eventually("the follower answers", async || self.status_from(follower).await).await;
+        follower
     }
 
     pub fn cli_command(&self, args: &[&str]) -> Command {
@@ -167,6 +172,16 @@ impl Cluster {
         let process = Process::spawn(self.sidecar_command(id).args(flags), log);
         crate::until("the sidecar is connected", async || process.log().contains("INFO connected")).await;
         process
+    }
+
+    /// A sidecar `a` that runs commands, and does not log what they print.
+    pub fn quiet_sidecar(&self) -> Process {
+        Process::spawn(self.sidecar_command("a").args(COMMANDS).env("QUORON_LOG", "warn"), self.home().join("a.log"))
+    }
+
+    /// The resident memory of the largest node.
+    pub fn largest_megabytes(&self) -> f64 {
+        self.nodes.iter().map(Process::megabytes).fold(0.0, f64::max)
     }
 
     /// An executor in this process, for the caller to give handlers.

@@ -10,7 +10,7 @@ mod recorder;
 
 use std::time::Duration;
 
-pub use cluster::{Cluster, EXECUTOR_TOKEN, ROOT_TOKEN, free_address};
+pub use cluster::{COMMANDS, Cluster, EXECUTOR_TOKEN, ROOT_TOKEN, free_address};
 pub use process::{Output, Process, binary, command};
 pub use proxy::Proxy;
 pub use push::push;

@@ -99,10 +99,6 @@ impl Process {
         Self { pid: child.id().unwrap(), child, log }
     }
 
-    pub fn pid(&self) -> u32 {
-        self.pid
-    }
-
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), signal).unwrap();
     }
