@@ -11,19 +11,25 @@ use std::{
     time::Duration,
 };
 
+use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use quoron_proto::api::{
-    cluster_service_client::ClusterServiceClient, executor_service_client::ExecutorServiceClient,
-    instance_service_client::InstanceServiceClient, job_service_client::JobServiceClient,
-    namespace_service_client::NamespaceServiceClient,
+    auth_service_client::AuthServiceClient, cluster_service_client::ClusterServiceClient,
+    executor_service_client::ExecutorServiceClient, instance_service_client::InstanceServiceClient,
+    job_service_client::JobServiceClient, namespace_service_client::NamespaceServiceClient,
 };
 use tokio::time::Instant;
+use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
 use tonic::{
     Code, Response, Status,
     service::interceptor::InterceptedService,
-    transport::{Channel, Endpoint},
+    transport::{Channel, Endpoint, Uri},
 };
+use tower::{BoxError, ServiceExt};
 
-use crate::credentials::{Bearer, Secret};
+use crate::{
+    credentials::{Bearer, Secret},
+    tls::ClientTls,
+};
 
 pub const DEFAULT_PORT: u16 = 7420;
 /// Replies may repeat a whole request with additions, so they get more room than requests do.
@@ -61,20 +67,32 @@ impl fmt::Display for Address {
 
 impl Address {
     /// A connection of its own, made on first use and again after each failure.
-    pub fn channel(&self) -> Channel {
-        self.channel_pinging(Duration::from_secs(1))
+    pub fn channel(&self, tls: &ClientTls) -> Channel {
+        self.channel_pinging(tls, Duration::from_secs(1))
     }
 
-    fn channel_pinging(&self, interval: Duration) -> Channel {
-        Endpoint::from_shared(format!("http://{}", self.0))
-            .expect("an address is a valid authority")
-            .connect_timeout(Duration::from_secs(1))
-            // A frozen node still accepts connections; only a ping finds it out.
-            .http2_keep_alive_interval(interval)
-            .keep_alive_timeout(2 * interval)
-            // HTTP/2's largest, so that streams whose readers stall cannot use it up. Each keeps its own 2 MiB.
-            .initial_connection_window_size(u32::MAX >> 1)
-            .connect_lazy()
+    fn channel_pinging(&self, tls: &ClientTls, interval: Duration) -> Channel {
+        let endpoint =
+            Endpoint::from_shared(format!("{}://{}", if tls.0.is_some() { "https" } else { "http" }, self.0))
+                .expect("an address is a valid authority")
+                .connect_timeout(interval.min(Duration::from_secs(3)))
+                // A frozen node still accepts connections; only a ping finds it out.
+                .http2_keep_alive_interval(interval)
+                .keep_alive_timeout(2 * interval)
+                // HTTP/2's largest, so that streams whose readers stall cannot use it up. Each keeps its own 2 MiB.
+                .initial_connection_window_size(u32::MAX >> 1);
+        let Some(settings) = tls.0.clone() else { return endpoint.connect_lazy() };
+        // tonic's own TLS would keep the certificates that it started with.
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        endpoint.connect_with_connector_lazy(tower::service_fn(move |uri: Uri| {
+            let (tcp, connector) = (tcp.clone(), TlsConnector::from(settings.current()));
+            async move {
+                let name = ServerName::try_from(uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned())?;
+                Ok::<_, BoxError>(TokioIo::new(connector.connect(name, tcp.oneshot(uri).await?.into_inner()).await?))
+            }
+        }))
     }
 }
 
@@ -88,14 +106,17 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(address: Address, token: &Secret) -> Self {
-        Self { transport: InterceptedService::new(address.channel(), Bearer::new(token)), address }
+    pub fn new(address: Address, token: &Secret, tls: &ClientTls) -> Self {
+        Self { transport: InterceptedService::new(address.channel(tls), Bearer::new(token)), address }
     }
 
     /// For a client that notices silence by itself. Thousands of those must not each ping every second.
-    pub fn quiet(address: Address, token: &Secret) -> Self {
+    pub fn quiet(address: Address, token: &Secret, tls: &ClientTls) -> Self {
         Self {
-            transport: InterceptedService::new(address.channel_pinging(Duration::from_secs(15)), Bearer::new(token)),
+            transport: InterceptedService::new(
+                address.channel_pinging(tls, Duration::from_secs(15)),
+                Bearer::new(token),
+            ),
             address,
         }
     }
@@ -116,6 +137,10 @@ impl Connection {
         NamespaceServiceClient::new(self.transport.clone())
     }
 
+    pub fn auth(&self) -> AuthServiceClient<Transport> {
+        AuthServiceClient::new(self.transport.clone())
+    }
+
     pub fn cluster(&self) -> ClusterServiceClient<Transport> {
         ClusterServiceClient::new(self.transport.clone())
     }
@@ -129,8 +154,8 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(addresses: &[Address], token: &Secret) -> Self {
-        let nodes = addresses.iter().map(|address| Connection::new(address.clone(), token)).collect();
+    pub fn new(addresses: &[Address], token: &Secret, tls: &ClientTls) -> Self {
+        let nodes = addresses.iter().map(|address| Connection::new(address.clone(), token, tls)).collect();
         Self { nodes, preferred: Arc::default() }
     }
 

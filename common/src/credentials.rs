@@ -1,6 +1,6 @@
 //! Bearer tokens and other secrets.
 
-use std::{fmt, str::FromStr};
+use std::{ffi::OsStr, fmt, str::FromStr};
 
 use tonic::{Request, Status, metadata::AsciiMetadataValue, service::Interceptor};
 
@@ -30,6 +30,34 @@ impl FromStr for Secret {
         let text = text.trim();
         let valid = (1..=1024).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic());
         valid.then(|| Self(text.to_owned())).ok_or(InvalidSecret)
+    }
+}
+
+/// clap's own parsers quote a value that they refuse.
+#[derive(Clone)]
+pub struct SecretParser;
+
+impl clap::builder::TypedValueParser for SecretParser {
+    type Value = Secret;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> Result<Secret, clap::Error> {
+        text.to_string_lossy().parse().map_err(|error| {
+            let name = flag.and_then(clap::Arg::get_env).unwrap_or_default().display();
+            clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("{name}: {error}\n")).with_cmd(command)
+        })
+    }
+}
+
+impl clap::builder::ValueParserFactory for Secret {
+    type Parser = SecretParser;
+
+    fn value_parser() -> SecretParser {
+        SecretParser
     }
 }
 

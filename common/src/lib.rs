@@ -12,6 +12,8 @@ pub mod client;
 pub mod credentials;
 #[cfg(feature = "runtime")]
 pub mod process;
+#[cfg(feature = "runtime")]
+pub mod tls;
 
 use quoron_proto::api::{AttemptResult, attempt::Outcome};
 
@@ -24,6 +26,8 @@ pub fn or_default(name: &str) -> &str {
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// Between asking an attempt to stop and killing it, unless its job says otherwise.
 pub const DEFAULT_KILL_GRACE: time::Millis = 10 * time::SECOND;
+/// An executor that is silent for this long is deregistered, and its attempts are lost.
+pub const LEASE: time::Millis = 10 * time::SECOND;
 /// How much of an attempt's output travels with its result.
 pub const OUTPUT_TAIL_BYTES: usize = 4 << 10;
 /// How much of an attempt's failure message is kept.

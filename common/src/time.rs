@@ -35,6 +35,18 @@ pub fn now() -> Millis {
     Timestamp::now().as_millisecond()
 }
 
+/// A clock that never steps and counts through a suspend. It is the same for every process of the machine.
+#[cfg(feature = "runtime")]
+pub fn monotonic() -> Millis {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    time.tv_sec * SECOND + time.tv_nsec / 1_000_000
+}
+
+/// For a timer. A negative duration is none.
+pub fn to_std(duration: Millis) -> std::time::Duration {
+    std::time::Duration::from_millis(duration.max(0) as u64)
+}
+
 /// How long it is until a time, to the microsecond, so that a sleep does not end a millisecond late.
 #[cfg(feature = "runtime")]
 pub fn until(time: Millis) -> std::time::Duration {

@@ -18,7 +18,7 @@ use quoron_proto::api::{self, attempt::Outcome};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::storage::Output;
+use crate::{lease::Lease, storage::Output};
 
 /// Why an attempt failed. `?` makes one from any error, and `.into()` from a string.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -45,6 +45,8 @@ struct Shared {
     output: Mutex<Output>,
     reports: Mutex<Reports>,
     progressed: Arc<Progressed>,
+    /// Set if it is exclusive.
+    lease: Option<Lease>,
 }
 
 #[derive(Default)]
@@ -161,13 +163,19 @@ impl Attempt {
 
 /// For the executor.
 impl Attempt {
-    pub(crate) fn new(assignment: api::Assignment, output: Output, progressed: Arc<Progressed>) -> Self {
+    pub(crate) fn new(
+        assignment: api::Assignment,
+        output: Output,
+        progressed: Arc<Progressed>,
+        lease: Option<Lease>,
+    ) -> Self {
         Self(Arc::new(Shared {
             assignment,
             stop: CancellationToken::new(),
             output: Mutex::new(output),
             reports: Mutex::default(),
             progressed,
+            lease,
         }))
     }
 
@@ -193,16 +201,49 @@ impl Attempt {
         self.0.assignment.handler.is_empty() && self.0.assignment.http.is_none()
     }
 
+    pub(crate) fn lease(&self) -> Option<&Lease> {
+        self.0.lease.as_ref()
+    }
+
+    fn grace(&self) -> time::Millis {
+        self.0.assignment.kill_grace.map_or(DEFAULT_KILL_GRACE, |grace| time::from_duration(Some(grace)))
+    }
+
+    /// Resolves when the attempt must be killed.
     pub(crate) async fn grace_ended(&self) {
-        self.stopped().await;
-        let grace = self.0.assignment.kill_grace.map_or(DEFAULT_KILL_GRACE, |grace| time::from_duration(Some(grace)));
-        tokio::time::sleep(Duration::from_millis(grace.max(0) as u64)).await;
+        let after_stop = async {
+            self.stopped().await;
+            tokio::time::sleep(time::to_std(self.grace())).await;
+        };
+        tokio::select! {
+            biased;
+            () = self.lease_ended() => {}
+            () = after_stop => {}
+        }
+    }
+
+    /// Stops an exclusive attempt as its lease runs out, and resolves when it must be dead.
+    async fn lease_ended(&self) {
+        let Some(lease) = self.lease() else { return std::future::pending().await };
+        let end = lease.running_out(self.grace()).await;
+        if !self.is_stopped() {
+            tracing::warn!(instance = self.instance(), "stopping an exclusive attempt: its lease has not been renewed");
+            self.stop();
+        }
+        let left = end - time::monotonic();
+        if left > 0 {
+            tokio::time::sleep(time::to_std(left)).await;
+        }
     }
 
     /// `work` is the handler, or why the attempt cannot start.
     pub(crate) async fn run(self, work: Result<Handler, String>) -> Ending {
+        if let Some(lease) = self.lease() {
+            self.0.stop.run_until_cancelled(lease.fresh()).await;
+        }
         let work = async { if self.is_stopped() { Ok(()) } else { work?(self.clone()).await } };
-        let overdue = async {
+        let dropped = || (Outcome::Stopped, "dropped after the grace period".to_owned());
+        let overdue = async || {
             self.grace_ended().await;
             if self.is_command() {
                 tokio::time::sleep(TIME_TO_KILL).await;
@@ -210,6 +251,8 @@ impl Attempt {
         };
         let (outcome, message) = tokio::select! {
             biased;
+            // The lease comes first, so that nothing runs on when the process wakes from a freeze.
+            () = overdue(), if self.lease().is_some() => dropped(),
             ending = AssertUnwindSafe(work).catch_unwind() => match ending {
                 // A handler that returns because it was asked to has not done its work, whatever it returns.
                 _ if self.is_stopped() => (Outcome::Stopped, String::new()),
@@ -217,7 +260,7 @@ impl Attempt {
                 Ok(Err(failure)) => (Outcome::Failed, with_causes(&*failure)),
                 Err(panic) => (Outcome::Failed, format!("the handler panicked: {}", panic_text(&*panic))),
             },
-            () = overdue => (Outcome::Stopped, "dropped after the grace period".to_owned()),
+            () = overdue() => dropped(),
         };
         let (output_tail, output_bytes) = self.0.output.lock().finish(&self.0.assignment);
         let Reports { outputs, progress, .. } = std::mem::take(&mut *self.0.reports.lock());

@@ -15,6 +15,7 @@ use tokio::{task::JoinSet, time::Instant};
 
 use crate::{
     attempt::{Attempt, Ending, Handler, Progressed},
+    lease::Lease,
     storage::{Output, Storage},
 };
 
@@ -61,6 +62,10 @@ pub struct Book {
     has_progress: bool,
     /// The cluster asks for one chunk of output at a time.
     output: Option<api::OutputChunk>,
+    /// Set from the first exclusive attempt on. Renewing one costs the leader a round of its own.
+    lease: Option<Lease>,
+    /// An attempt waits for the lease, so the next heartbeat should not.
+    wants_lease: bool,
 }
 
 impl Book {
@@ -87,12 +92,15 @@ impl Book {
             next_progress: Instant::now(),
             has_progress: false,
             output: None,
+            lease: None,
+            wants_lease: false,
         }
     }
 
     /// Starts a new stream: says what the executor holds, and queues every result and all progress again.
     pub fn register(&mut self, identity: &api::Register) -> api::Register {
         (self.unsent, self.output) = (self.finished.keys().copied().collect(), None);
+        self.wants_lease = self.lease.is_some();
         let progressed: Vec<_> =
             self.running.values().filter_map(Attempt::take_progress).map(|progress| progress.token).collect();
         self.has_progress |= !progressed.is_empty();
@@ -104,6 +112,7 @@ impl Book {
             http_hosts: self.handlers.http.as_ref().map(|(_, hosts)| hosts.clone()).unwrap_or_default(),
             cluster_id: self.cluster_id.clone(),
             last_token: self.last_token,
+            lock_id: self.storage.as_ref().map(|storage| storage.lock_id.clone()).unwrap_or_default(),
             held_tokens: self.running.keys().chain(self.finished.keys()).copied().collect(),
             ..identity.clone()
         }
@@ -112,6 +121,7 @@ impl Book {
     pub fn receive(&mut self, response: api::WorkResponse) {
         if let Some(welcome) = response.welcome.filter(|welcome| welcome.cluster_id != self.cluster_id) {
             // Another cluster's tokens would be mistaken for this one's. Its work may finish, unreported.
+            self.running.values().filter(|attempt| attempt.lease().is_some()).for_each(Attempt::stop);
             self.tasks.detach_all();
             self.forget(self.finished.keys().chain(self.running.keys()).copied().collect());
             let fresh = Self::new(std::mem::take(&mut self.handlers), self.storage.take());
@@ -121,6 +131,9 @@ impl Book {
             self.start(assignment);
         }
         response.stop_tokens.iter().filter_map(|token| self.running.get(token)).for_each(Attempt::stop);
+        if let Some(lease) = self.lease.as_ref().filter(|_| response.renewed_lease != 0) {
+            lease.renew(response.renewed_lease);
+        }
         self.forget(response.acknowledged_tokens);
         if let Some(request) = response.read_output {
             self.output = Some(api::OutputChunk { request: request.request, ..self.read_output(request) });
@@ -134,7 +147,9 @@ impl Book {
         }
         self.last_token = assignment.token;
         let kept = self.storage.as_ref().map(|storage| storage.outputs.file_for(&self.cluster_id, assignment.token));
-        let attempt = Attempt::new(assignment, Output::new(kept), Arc::clone(&self.progressed));
+        let lease = assignment.exclusive.then(|| self.lease.get_or_insert_default().clone());
+        self.wants_lease |= lease.as_ref().is_some_and(|lease| !lease.is_fresh());
+        let attempt = Attempt::new(assignment, Output::new(kept), Arc::clone(&self.progressed), lease);
         let handler = self.handlers.for_attempt(&attempt);
         self.running.insert(self.last_token, attempt.clone());
         let Some(journal) = self.storage.as_ref().map(|storage| storage.journal.clone()) else {
@@ -189,6 +204,16 @@ impl Book {
             }
             () = progress => self.has_progress = true,
         }
+    }
+
+    pub fn wants_lease(&self) -> bool {
+        self.wants_lease
+    }
+
+    /// For the heartbeat that is about to be sent.
+    pub fn lease_request(&mut self) -> u64 {
+        self.wants_lease = false;
+        if self.lease.is_some() { Lease::request() } else { 0 }
     }
 
     pub fn has_news(&self) -> bool {

@@ -101,36 +101,37 @@ impl Driver {
         let (mut is_welcome, mut heartbeat_due, mut unanswered) = (false, false, 0);
         loop {
             tokio::select! {
-                response = responses.message() => {
-                    let response = response?.ok_or_else(|| tonic::Status::unavailable("it closed the stream"))?;
-                    if response.goodbye {
-                        return Ok(());
-                    }
-                    if response.welcome.is_some() {
-                        is_welcome = true;
-                        tracing::info!(server = %node.address, id = self.identity.id, "connected");
-                        self.status.send_replace(Status::Connected(node.address.clone()));
-                    }
-                    unanswered = 0;
-                    self.book.receive(response);
-                }
-                () = self.book.collect() => {}
-                // Results wait for the welcome, which says whether this is still the cluster that they belong to.
-                Ok(slot) = requests.reserve(), if is_welcome && (heartbeat_due || self.book.has_news()) => {
-                    let message = match std::mem::take(&mut heartbeat_due) {
-                        true => Message::Heartbeat(self.condition.borrow().clone()),
-                        false => self.book.take_news(),
-                    };
-                    slot.send(api::WorkRequest { message: Some(message) });
-                }
-                _ = heartbeats.tick() => {
-                    if unanswered == SILENT_HEARTBEATS {
-                        return Err(silent());
-                    }
-                    (heartbeat_due, unanswered) = (true, unanswered + 1);
-                }
-                Ok(()) = self.condition.changed() => heartbeat_due = true,
-            }
+                            response = responses.message() => {
+                                let response = response?.ok_or_else(|| tonic::Status::unavailable("it closed the stream"))?;
+                                if response.goodbye {
+                                    return Ok(());
+                                }
+                                if response.welcome.is_some() {
+                                    is_welcome = true;
+                                    tracing::info!(server = %node.address, id = self.identity.id, "connected");
+                                    self.status.send_replace(Status::Connected(node.address.clone()));
+                                }
+                                unanswered = 0;
+                                self.book.receive(response);
+            heartbeat_due |= self.book.wants_lease();
+                            }
+                            () = self.book.collect() => {}
+                            // Results wait for the welcome, which says whether this is still the cluster that they belong to.
+                            Ok(slot) = requests.reserve(), if is_welcome && (heartbeat_due || self.book.has_news()) => {
+                                let message = match std::mem::take(&mut heartbeat_due) {
+                                    true => Message::Heartbeat(api::Heartbeat { lease_request: self.book.lease_request(), ..self.condition.borrow().clone() }),
+                                    false => self.book.take_news(),
+                                };
+                                slot.send(api::WorkRequest { message: Some(message) });
+                            }
+                            _ = heartbeats.tick() => {
+                                if unanswered == SILENT_HEARTBEATS {
+                                    return Err(silent());
+                                }
+                                (heartbeat_due, unanswered) = (true, unanswered + 1);
+                            }
+                            Ok(()) = self.condition.changed() => heartbeat_due = true,
+                        }
         }
     }
 }

@@ -8,6 +8,7 @@ use quoron_common::{
     client::{Address, Connection},
     credentials::{Secret, unique_id},
     process::stop_signal,
+    tls::TlsFiles,
 };
 use quoron_proto::api;
 use tokio::sync::watch;
@@ -37,6 +38,7 @@ pub enum Error {
 pub struct Executor {
     servers: Vec<Address>,
     token: Secret,
+    tls: TlsFiles,
     identity: api::Register,
     handlers: Handlers,
     status: watch::Sender<Status>,
@@ -52,12 +54,14 @@ impl Executor {
             slots: DEFAULT_SLOTS,
             capacity: Some(machine_capacity()),
             serves_output: true,
+            runs_exclusive: true,
             ..Default::default()
         };
         let status = watch::Sender::new(Status::Connecting(None));
         Self {
             servers: servers.into_iter().collect(),
             token,
+            tls: TlsFiles::default(),
             identity,
             handlers: Handlers::default(),
             status,
@@ -67,12 +71,13 @@ impl Executor {
     }
 
     /// Reads `QUORON_SERVER` and `QUORON_TOKEN` and, if they are set, `QUORON_NAMESPACE`, `QUORON_GROUP`, `QUORON_ID`,
-    /// `QUORON_SLOTS` and `QUORON_DATA_DIR`.
+    /// `QUORON_SLOTS`, `QUORON_DATA_DIR` and the three `QUORON_TLS_*`.
     pub fn from_env() -> Result<Self, Error> {
         let required = |name| env::var(name).map_err(|error| Error::Setting { name, cause: error.to_string() });
         let servers = required("QUORON_SERVER")?;
         let servers = servers.split(',').map(|server| parse("QUORON_SERVER", server)).collect::<Result<Vec<_>, _>>()?;
-        let mut executor = Self::new(servers, parse("QUORON_TOKEN", &required("QUORON_TOKEN")?)?);
+        let mut executor =
+            Self::new(servers, parse("QUORON_TOKEN", &required("QUORON_TOKEN")?)?).tls(TlsFiles::from_env());
         if let Some(path) = env::var_os("QUORON_DATA_DIR") {
             executor = executor.data_dir(path)?;
         }
@@ -86,6 +91,11 @@ impl Executor {
             *slots = parse("QUORON_SLOTS", &value)?;
         }
         Ok(executor)
+    }
+
+    pub fn tls(mut self, files: TlsFiles) -> Self {
+        self.tls = files;
+        self
     }
 
     /// Unique in the namespace. The default is the host's name with a random suffix.
@@ -189,7 +199,9 @@ impl Executor {
         if self.servers.is_empty() {
             return Err(Error::Setting { name: "servers", cause: "there are none".to_owned() });
         }
-        let nodes: Vec<_> = self.servers.into_iter().map(|address| Connection::quiet(address, &self.token)).collect();
+        let tls = self.tls.client()?;
+        let nodes: Vec<_> =
+            self.servers.into_iter().map(|address| Connection::quiet(address, &self.token, &tls)).collect();
         let book = Book::new(self.handlers, self.storage);
         let driver =
             Driver { identity: self.identity, book, status: self.status, condition: self.condition.subscribe() };

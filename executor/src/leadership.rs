@@ -5,8 +5,9 @@ use quoron_proto::api;
 use tokio::{sync::watch, task::JoinSet};
 
 /// The best node to connect to. A later term beats an earlier one, and the leader itself beats a node that knows it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Advice {
+    cluster_id: String,
     term: u64,
     is_leader: bool,
     pub node: usize,
@@ -29,11 +30,12 @@ async fn keep_watching(connection: Connection, node: usize, advise: watch::Sende
     loop {
         if let Ok(response) = connection.cluster().watch_leadership(api::WatchLeadershipRequest {}).await {
             let mut views = response.into_inner();
-            while let Ok(Some(api::Leadership { term, leader, is_leader })) = views.message().await {
+            while let Ok(Some(api::Leadership { term, leader, is_leader, cluster_id })) = views.message().await {
                 advise.send_if_modified(|best| {
-                    let is_better = !leader.is_empty() && (term, is_leader) > (best.term, best.is_leader);
+                    let is_better = !leader.is_empty()
+                        && (cluster_id != best.cluster_id || (term, is_leader) > (best.term, best.is_leader));
                     if is_better {
-                        *best = Advice { term, is_leader, node };
+                        *best = Advice { cluster_id, term, is_leader, node };
                     }
                     is_better
                 });

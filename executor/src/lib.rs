@@ -18,10 +18,11 @@ mod book;
 mod connection;
 mod executor;
 mod leadership;
+mod lease;
 pub mod sidecar;
 mod storage;
 
 pub use attempt::{Attempt, Failure};
 pub use connection::Status;
 pub use executor::{Error, Executor, Health};
-pub use quoron_common::{client::Address, credentials::Secret};
+pub use quoron_common::{client::Address, credentials::Secret, tls::TlsFiles};

@@ -49,6 +49,6 @@ pub fn to_dynamic<M: prost::Message>(message: &M) -> DynamicMessage {
 
 impl From<store::command::Action> for store::Command {
     fn from(action: store::command::Action) -> Self {
-        Self { call: None, action: Some(action) }
+        Self { call: None, audit: None, action: Some(action) }
     }
 }

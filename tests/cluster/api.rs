@@ -1,8 +1,8 @@
 //! The gRPC API, as a generated client sees it.
 
-use quoron_common::{client::Connection, time};
+use quoron_common::time;
 use quoron_proto::api::{self, instance::State};
-use quoron_tests::{Cluster, EXECUTOR_TOKEN, Recorder, until};
+use quoron_tests::{Cluster, Recorder, until};
 use tonic::Code;
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 use tonic_types::StatusExt;
@@ -60,21 +60,9 @@ async fn every_node_serves_every_job_call() {
 }
 
 #[tokio::test]
-async fn a_call_needs_a_token_that_allows_it_but_health_needs_none() {
+async fn health_needs_no_token() {
     let cluster = Cluster::start(1).await;
-    let address = &cluster.addresses[0];
-    let list = async |token: &str| {
-        let connection = Connection::new(address.clone(), &token.parse().unwrap());
-        connection.jobs().list_jobs(api::ListJobsRequest::default()).await.unwrap_err().code()
-    };
-    assert_eq!(list("wrong").await, Code::Unauthenticated);
-    assert_eq!(list(EXECUTOR_TOKEN).await, Code::PermissionDenied);
-    let mut anonymous = api::job_service_client::JobServiceClient::new(address.channel());
-    assert_eq!(anonymous.list_jobs(api::ListJobsRequest::default()).await.unwrap_err().code(), Code::Unauthenticated);
-    let mut peer = quoron_proto::peer::peer_service_client::PeerServiceClient::new(address.channel());
-    assert_eq!(peer.identify(quoron_proto::peer::IdentifyRequest {}).await.unwrap_err().code(), Code::Unauthenticated);
-
-    let mut health = HealthClient::new(address.channel());
+    let mut health = HealthClient::new(cluster.addresses[0].channel(&Default::default()));
     until("it serves", async || {
         health.check(HealthCheckRequest::default()).await.unwrap().get_ref().status() == ServingStatus::Serving
     })

@@ -12,9 +12,7 @@ const TICK: &str = "{name: tick, every: 200ms, handler: record}";
 
 async fn ticking(size: usize) -> (Cluster, Recorder) {
     let cluster = Cluster::start(size).await;
-    let recorder = Recorder::start(cluster.executor()).await;
-    cluster.apply(TICK).await;
-    recorder.catch_up("tick").await;
+    let recorder = Recorder::ticking(&cluster, 200).await;
     (cluster, recorder)
 }
 
@@ -55,9 +53,7 @@ async fn runs_missed_for_want_of_an_executor_are_made_up() {
 #[tokio::test]
 async fn a_leader_frozen_for_twenty_seconds_dispatches_nothing_new() {
     let cluster = Cluster::start(3).await;
-    let recorder = Recorder::start(cluster.executor()).await;
-    cluster.apply("{name: tick, every: 1s, handler: record}").await;
-    recorder.catch_up("tick").await;
+    let recorder = Recorder::ticking(&cluster, SECOND).await;
 
     let leader = cluster.leader().await;
     cluster.nodes[leader].signal(Signal::STOP);

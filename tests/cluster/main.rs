@@ -3,13 +3,22 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod api;
+mod backup;
 mod cli;
+mod clocks;
+mod damage;
+mod exclusive;
 mod executors;
 mod failover;
 mod http;
 mod idempotency;
+mod limits;
+mod membership;
 mod output;
+mod roles;
 mod rules;
 mod shards;
 mod sidecar;
 mod storage;
+mod tls;
+mod tokens;

@@ -93,7 +93,8 @@ async fn readers_that_stall_do_not_hold_up_what_else_a_follower_forwards() {
     let read_all = async {
         for _ in 0..6 {
             let request = api::ReadOutputRequest { id: id.clone(), ..Default::default() };
-            let own = Connection::new(cluster.addresses[follower].clone(), &ROOT_TOKEN.parse().unwrap());
+            let own =
+                Connection::new(cluster.addresses[follower].clone(), &ROOT_TOKEN.parse().unwrap(), &Default::default());
             stalled.push(own.instances().read_output(request).await.unwrap());
         }
         cluster.cli(&format!("instance logs {id} --server {}", cluster.addresses[follower])).await.ok().len()

@@ -1,10 +1,8 @@
 //! Snapshots, log purge, the history, and the data directory.
 
-use quoron_proto::api::{self, node::Role};
-use quoron_tests::{Cluster, Output, Recorder, eventually, until};
+use quoron_proto::api;
+use quoron_tests::{Cluster, Output, Recorder, SMALL_LOG, eventually, until};
 use tokio_stream::StreamExt;
-
-const SMALL_LOG: [&str; 4] = ["--snapshot-after-bytes", "4000", "--kept-entries", "5"];
 
 #[tokio::test]
 async fn a_node_that_fell_behind_the_purged_log_gets_the_state_and_the_history() {
@@ -24,9 +22,7 @@ async fn a_node_that_fell_behind_the_purged_log_gets_the_state_and_the_history()
     cluster.restart(behind);
     until("it has the snapshot", async || cluster.nodes[behind].log().contains("installed a snapshot")).await;
 
-    let transfer = format!("cluster transfer {}", cluster.addresses[behind]);
-    until("it leads", async || cluster.cli(&transfer).await.success).await;
-    assert_eq!(cluster.status_from(behind).await.unwrap().nodes[behind].role(), Role::Leader);
+    cluster.elect(behind).await;
     recorder.assert_unbroken(&cluster, "tick", 100).await;
     assert_eq!(cluster.cli("run manual --request-id once").await.ok(), first_reply);
 }

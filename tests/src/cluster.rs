@@ -2,7 +2,7 @@
 
 use std::{
     net::TcpListener,
-    path::Path,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicU32, Ordering},
     time::Duration,
 };
@@ -10,6 +10,7 @@ use std::{
 use quoron_common::{
     call,
     client::{Address, Client, Connection},
+    tls::TlsFiles,
 };
 use quoron_executor::Executor;
 use quoron_proto::api;
@@ -20,7 +21,10 @@ use crate::{Output, Process, command, eventually};
 
 /// The flags of a sidecar that runs commands.
 pub const COMMANDS: [&str; 1] = ["--allow-commands"];
+/// The flags of nodes that take snapshots and purge their logs all the time.
+pub const SMALL_LOG: [&str; 4] = ["--snapshot-after-bytes", "4000", "--kept-entries", "5"];
 pub const ROOT_TOKEN: &str = "root-token-of-the-tests";
+pub const CLUSTER_SECRET: &str = "cluster-secret-of-the-tests";
 pub const EXECUTOR_TOKEN: &str = "executor-token-of-the-tests";
 
 /// Below the range that the system hands out, so that no outgoing connection takes the port of a node that is down.
@@ -37,11 +41,14 @@ pub fn free_address() -> Address {
 }
 
 pub struct Cluster {
-    /// Sorted.
     pub addresses: Vec<Address>,
     pub nodes: Vec<Process>,
     pub client: Client,
-    flags: Vec<String>,
+    /// For nodes that start from now on.
+    pub flags: Vec<String>,
+    /// Variables for every program that starts from now on, and for one node.
+    pub env: Vec<(Option<usize>, &'static str, String)>,
+    tls: TlsFiles,
     home: TempDir,
 }
 
@@ -59,13 +66,65 @@ impl Cluster {
 
     /// Returns as soon as the processes exist.
     pub fn launch(size: usize, flags: &[&str]) -> Self {
-        let mut addresses: Vec<_> = (0..size).map(|_| free_address()).collect();
-        addresses.sort();
-        let client = Client::new(&addresses, &ROOT_TOKEN.parse().unwrap());
-        let flags = flags.iter().map(ToString::to_string).collect();
-        let mut cluster = Self { addresses, nodes: Vec::new(), client, flags, home: TempDir::new().unwrap() };
-        cluster.nodes = (0..size).map(|node| cluster.spawn_node(node)).collect();
+        let mut cluster = Self::prepare(flags);
+        cluster.grow(size);
         cluster
+    }
+
+    /// With no nodes yet.
+    pub fn prepare(flags: &[&str]) -> Self {
+        Self {
+            addresses: Vec::new(),
+            nodes: Vec::new(),
+            client: Client::new(&[], &ROOT_TOKEN.parse().unwrap(), &Default::default()),
+            flags: flags.iter().map(ToString::to_string).collect(),
+            env: Vec::new(),
+            tls: TlsFiles::default(),
+            home: TempDir::new().unwrap(),
+        }
+    }
+
+    /// For nodes, executors and clients that start from now on.
+    pub fn use_tls(&mut self, files: &TlsFiles) {
+        for (name, path) in
+            [("QUORON_TLS_CA", &files.ca), ("QUORON_TLS_CERT", &files.cert), ("QUORON_TLS_KEY", &files.key)]
+        {
+            self.env.extend(path.as_ref().map(|path| (None, name, path.display().to_string())));
+        }
+        self.tls = files.clone();
+    }
+
+    /// Starts empty nodes, with every node as their peers.
+    pub fn grow(&mut self, count: usize) {
+        let mut new: Vec<_> = (0..count).map(|_| free_address()).collect();
+        new.sort();
+        self.addresses.extend(new);
+        self.client = self.client_with(ROOT_TOKEN);
+        for node in self.nodes.len()..self.addresses.len() {
+            self.nodes.push(self.spawn_node(node));
+        }
+    }
+
+    pub fn client_with(&self, token: &str) -> Client {
+        Client::new(&self.addresses, &token.parse().unwrap(), &self.tls.client().unwrap())
+    }
+
+    pub fn data_dir(&self, node: usize) -> PathBuf {
+        self.home().join(format!("node-{node}"))
+    }
+
+    /// Kills a node, and empties its disk.
+    pub async fn wipe(&mut self, node: usize) {
+        self.nodes[node].kill().await;
+        std::fs::remove_dir_all(self.data_dir(node)).unwrap();
+    }
+
+    fn command(&self, program: &str, node: Option<usize>) -> Command {
+        let mut command = command(program, self.home());
+        command.envs(
+            self.env.iter().filter(|(only, ..)| only.is_none() || *only == node).map(|(_, name, value)| (name, value)),
+        );
+        command
     }
 
     pub fn home(&self) -> &Path {
@@ -77,7 +136,7 @@ impl Cluster {
     }
 
     pub fn node_command(&self, node: usize) -> Command {
-        let mut command = command("quoron", self.home());
+        let mut command = self.command("quoron", Some(node));
         command.args([
             "server",
             "--stop-with-stdin",
@@ -87,7 +146,7 @@ impl Cluster {
             &self.servers(),
         ]);
         command.args(["--data-dir", &format!("node-{node}")]).args(&self.flags);
-        command.env("QUORON_CLUSTER_SECRET", "cluster-secret-of-the-tests");
+        command.env("QUORON_CLUSTER_SECRET", CLUSTER_SECRET);
         command.env("QUORON_ROOT_TOKEN", ROOT_TOKEN).env("QUORON_EXECUTOR_TOKEN", EXECUTOR_TOKEN);
         command
     }
@@ -133,6 +192,22 @@ impl Cluster {
         .await
     }
 
+    /// Waits until exactly this many nodes are members, and all of them vote and answer.
+    pub async fn settled(&self, size: usize) -> api::ClusterStatus {
+        let votes = |node: &api::Node| matches!(node.role(), api::node::Role::Leader | api::node::Role::Follower);
+        eventually("the members have settled", async || {
+            let status = self.status_from(self.leader().await).await?;
+            Some(status).filter(|status| status.nodes.len() == size && status.nodes.iter().all(votes))
+        })
+        .await
+    }
+
+    /// Makes a node the leader.
+    pub async fn elect(&self, node: usize) {
+        let transfer = format!("cluster transfer {}", self.addresses[node]);
+        crate::until("it leads", async || self.cli(&transfer).await.success && self.leader().await == node).await;
+    }
+
     /// The node after the leader, once it answers: it may just have been restarted.
     pub async fn follower(&self) -> usize {
         let follower = (self.leader().await + 1) % self.nodes.len();
@@ -141,8 +216,9 @@ impl Cluster {
     }
 
     pub fn cli_command(&self, args: &[&str]) -> Command {
-        let mut command = command("quoron", self.home());
-        command.args(args).env("QUORON_SERVER", self.servers()).env("QUORON_TOKEN", ROOT_TOKEN);
+        let mut command = self.command("quoron", None);
+        command.args(args).env("QUORON_TOKEN", ROOT_TOKEN);
+        command.envs((!self.addresses.is_empty()).then(|| ("QUORON_SERVER", self.servers())));
         command
     }
 
@@ -160,7 +236,7 @@ impl Cluster {
     }
 
     pub fn sidecar_command(&self, id: &str) -> Command {
-        let mut command = command("quoron-executor", self.home());
+        let mut command = self.command("quoron-executor", None);
         command.args(["--server", &self.servers(), "--id", id, "--data-dir", id]).env("QUORON_TOKEN", EXECUTOR_TOKEN);
         command
     }
@@ -186,7 +262,7 @@ impl Cluster {
 
     /// An executor in this process, for the caller to give handlers.
     pub fn executor(&self) -> Executor {
-        Executor::new(self.addresses.clone(), EXECUTOR_TOKEN.parse().unwrap())
+        Executor::new(self.addresses.clone(), EXECUTOR_TOKEN.parse().unwrap()).tls(self.tls.clone())
     }
 
     pub async fn executors(&self) -> Vec<api::Executor> {

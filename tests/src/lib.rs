@@ -2,15 +2,20 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod authority;
 mod cluster;
 mod process;
 mod proxy;
 mod push;
 mod recorder;
 
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-pub use cluster::{COMMANDS, Cluster, EXECUTOR_TOKEN, ROOT_TOKEN, free_address};
+pub use authority::Authority;
+pub use cluster::{CLUSTER_SECRET, COMMANDS, Cluster, EXECUTOR_TOKEN, ROOT_TOKEN, SMALL_LOG, free_address};
 pub use process::{Output, Process, binary, command};
 pub use proxy::Proxy;
 pub use push::push;
@@ -40,4 +45,12 @@ pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
 pub fn cases(all: &[&str]) -> Vec<String> {
     let named: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     if named.is_empty() { all.iter().map(ToString::to_string).collect() } else { named }
+}
+
+/// Every file below a directory, in order.
+pub fn files_in(directory: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> = entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect();
+    files.sort();
+    files
 }

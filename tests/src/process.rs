@@ -105,11 +105,28 @@ impl Process {
 
     /// `kill -9`.
     pub async fn kill(&mut self) {
-        self.child.kill().await.unwrap();
+        if self.is_running() {
+            self.child.kill().await.unwrap();
+        }
     }
 
     pub async fn exit(&mut self) -> ExitStatus {
         crate::eventually("the process exits", async || self.child.try_wait().unwrap()).await
+    }
+
+    /// Waits for the process to fail, and asserts that it said this.
+    pub async fn fails_with(&mut self, message: &str) {
+        assert_eq!(self.exit().await.code(), Some(1));
+        let log = self.log();
+        assert!(log.rsplit("\nerror: ").next().unwrap().contains(message), "expected {message:?}");
+    }
+
+    pub async fn says(&self, message: &str) {
+        crate::until(message, async || self.log().contains(message)).await;
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
     }
 
     pub fn log(&self) -> String {

@@ -24,6 +24,14 @@ pub struct Recorder {
 }
 
 impl Recorder {
+    /// Records on a cluster that gets a job `tick`, and returns once that has run.
+    pub async fn ticking(cluster: &Cluster, period: Millis) -> Self {
+        let recorder = Self::start(cluster.executor()).await;
+        cluster.apply(&format!("{{name: tick, every: {period}ms, handler: record}}")).await;
+        recorder.catch_up("tick").await;
+        recorder
+    }
+
     pub async fn start(executor: Executor) -> Self {
         let runs = Arc::<Mutex<Vec<Run>>>::default();
         let noted = Arc::clone(&runs);

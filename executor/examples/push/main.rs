@@ -59,7 +59,7 @@ async fn main() -> anyhow::Result<()> {
     }
     let (listener, tally) = (TcpListener::bind("127.0.0.1:0").await?, Arc::new(Mutex::new(Tally::new(args.ids))));
     let mut push = Push {
-        client: Client::new(&args.server, &args.token),
+        client: Client::new(&args.server, &args.token, &Default::default()),
         receiver: listener.local_addr()?,
         executors: Vec::new(),
         args,

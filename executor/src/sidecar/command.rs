@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, pin::pin, sync::Arc};
 
 use futures::FutureExt;
-use tokio::{io::AsyncReadExt, net::unix::pipe};
+use quoron_common::time::Millis;
+use tokio::{io::AsyncReadExt, net::unix::pipe, sync::watch};
 
 use super::{
     facts, processes,
@@ -12,7 +13,7 @@ use super::{
     runners::{Runner, Runners},
     secrets::Secrets,
 };
-use crate::{Attempt, Failure};
+use crate::{Attempt, Failure, lease::Lease};
 
 const BUFFER_BYTES: usize = 16 << 10;
 /// More than a pipe can hold, so that the last read ends even if a process that would not die goes on writing.
@@ -29,15 +30,17 @@ pub async fn run(attempt: Attempt, runners: Runners, secrets: Arc<Secrets>) -> R
     for (name, value) in &job.env {
         env.insert(name.clone(), secrets.resolve(value)?);
     }
+    let mut lease_ends = attempt.lease().map(Lease::ends);
+    let deadline = lease_ends.as_mut().map_or(0, |ends| *ends.borrow_and_update());
     let order = |runner: &Runner| {
         let mut env = env.clone();
         env.insert("QUORON_REPORT".to_owned(), runner.report_path.display().to_string());
-        Order { argv: argv.clone(), env, workdir: job.workdir.clone(), kill: false }
+        Order { argv: argv.clone(), env, workdir: job.workdir.clone(), kill: false, deadline }
     };
     let mut runner = runners.start(order).await.map_err(|error| format!("cannot start a runner: {error}"))?;
 
     let mut reports = ReportReader::of_file(&attempt);
-    let exit = supervise(&attempt, &mut runner, &mut reports).await;
+    let exit = supervise(&attempt, &mut runner, &mut reports, lease_ends).await;
     read_the_rest(&runner.output, |bytes| attempt.write(bytes));
     read_the_rest(&runner.reports, |bytes| reports.read(bytes));
     let understood = reports.finish();
@@ -58,22 +61,28 @@ async fn supervise(
     attempt: &Attempt,
     runner: &mut Runner,
     reports: &mut ReportReader<'_>,
+    mut lease_ends: Option<watch::Receiver<Millis>>,
 ) -> std::io::Result<super::runner::Exit> {
     let mut exit = pin!(runner.answers.exit());
     let (mut stopped, mut grace_ended) = (pin!(attempt.stopped().fuse()), pin!(attempt.grace_ended().fuse()));
     let (mut printed, mut reported) = (Vec::with_capacity(BUFFER_BYTES), Vec::with_capacity(BUFFER_BYTES));
     loop {
+        let renewed = async {
+            let ends = lease_ends.as_mut()?;
+            ends.changed().await.ok().map(|()| *ends.borrow())
+        };
         tokio::select! {
-                    exit = &mut exit => return exit,
-                    Ok(1..) = runner.output.read_buf(&mut printed) => {
-        attempt.write(printed.drain(..).as_slice());
-        // Heartbeats share this thread, and the pipe of a chatty command is never empty.
-        tokio::task::yield_now().await;
+            exit = &mut exit => return exit,
+            Ok(1..) = runner.output.read_buf(&mut printed) => {
+                attempt.write(printed.drain(..).as_slice());
+                // Heartbeats share this thread, and the pipe of a chatty command is never empty.
+                tokio::task::yield_now().await;
+            }
+            Ok(1..) = runner.reports.read_buf(&mut reported) => reports.read(reported.drain(..).as_slice()),
+            Some(deadline) = renewed => runner.orders.send(&Order { deadline, ..Order::default() }).await?,
+            () = &mut stopped => runner.orders.send(&Order::default()).await?,
+            () = &mut grace_ended => runner.orders.send(&Order { kill: true, ..Order::default() }).await?,
         }
-                    Ok(1..) = runner.reports.read_buf(&mut reported) => reports.read(reported.drain(..).as_slice()),
-                    () = &mut stopped => runner.orders.send(&Order::default()).await?,
-                    () = &mut grace_ended => runner.orders.send(&Order { kill: true, ..Order::default() }).await?,
-                }
     }
 }
 

@@ -19,7 +19,7 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 pub use self::runner::serve_if_runner;
 use self::{runners::Runners, secrets::Secrets};
 use crate::{
-    Address, Executor, Secret,
+    Address, Executor, Secret, TlsFiles,
     executor::{DEFAULT_SLOTS, boxed},
 };
 
@@ -70,6 +70,8 @@ pub struct Sidecar {
     /// Holds one file for each secret that jobs may name
     #[arg(long, env = "QUORON_SECRETS_DIR")]
     secrets_dir: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsFiles,
 }
 
 impl Sidecar {
@@ -82,7 +84,10 @@ impl Sidecar {
         quoron_common::process::allow_many_connections();
         processes::reap_orphans_if_init()?;
 
-        let executor = Executor::new(self.server, self.token).data_dir(&self.data_dir)?.capacity(self.cpu, self.memory);
+        let executor = Executor::new(self.server, self.token)
+            .tls(self.tls)
+            .data_dir(&self.data_dir)?
+            .capacity(self.cpu, self.memory);
         let executor = self.labels.into_iter().fold(executor, |executor, (name, value)| executor.label(name, value));
         let mut executor = self
             .id

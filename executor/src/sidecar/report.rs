@@ -89,7 +89,7 @@ mod tests {
     use crate::storage::Output;
 
     fn attempt() -> Attempt {
-        Attempt::new(Default::default(), Output::new(None), Arc::default())
+        Attempt::new(Default::default(), Output::new(None), Arc::default(), None)
     }
 
     #[test]

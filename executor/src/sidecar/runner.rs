@@ -22,7 +22,11 @@ use std::{
 };
 
 use prost::Message;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, set_child_subreaper, setsid, wait};
+use quoron_common::time::{self, Millis};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{Pid, Signal, WaitOptions, getpid, set_child_subreaper, setsid, wait},
+};
 
 use super::processes::signal_descendants;
 
@@ -34,7 +38,7 @@ const TIME_TO_DIE: Duration = Duration::from_secs(5);
 /// From SIGTERM until the order to kill. A shell dies at once, but the processes below it may need their time.
 static IN_GRACE: AtomicBool = AtomicBool::new(false);
 
-/// With a program, it starts that. Without, it stops what runs.
+/// With a program, it starts that. Without, it moves the deadline, or else stops what runs.
 #[derive(Message)]
 pub struct Order {
     #[prost(string, repeated, tag = "1")]
@@ -46,6 +50,9 @@ pub struct Order {
     /// With SIGKILL rather than SIGTERM.
     #[prost(bool, tag = "4")]
     pub kill: bool,
+    /// The monotonic time at which the runner kills the command, even if the sidecar is frozen. Zero for none.
+    #[prost(int64, tag = "5")]
+    pub deadline: Millis,
 }
 
 /// The answer to each start, once no process of it is left.
@@ -94,21 +101,49 @@ fn serve() -> io::Result<()> {
             let _ = answers.write_all(&frame(&Exit { failure, has_survivors: !kill_the_rest() }));
         }
     });
-    while let Ok(order) = read_order(&mut line) {
-        IN_GRACE.store(order.argv.is_empty() && !order.kill, Ordering::SeqCst);
-        match order.argv.is_empty() {
-            true => signal_descendants(if order.kill { Signal::KILL } else { Signal::TERM }),
-            false => started.send(start(order)).map_err(io::Error::other)?,
+    let mut deadline = 0;
+    loop {
+        if deadline != 0 && !has_order_before(&line, deadline) {
+            stop(Signal::KILL);
+            deadline = 0;
+        }
+        let Ok(order) = read_order(&mut line) else { break };
+        if !order.argv.is_empty() {
+            IN_GRACE.store(false, Ordering::SeqCst);
+            deadline = order.deadline;
+            let is_late = (1..=time::monotonic()).contains(&deadline);
+            started
+                .send(if is_late { Err("its lease has ended".to_owned()) } else { start(order) })
+                .map_err(io::Error::other)?;
+        } else if order.deadline != 0 {
+            deadline = order.deadline;
+        } else {
+            stop(if order.kill { Signal::KILL } else { Signal::TERM });
         }
     }
     drop(started);
-    IN_GRACE.store(false, Ordering::SeqCst);
-    signal_descendants(Signal::KILL);
+    stop(Signal::KILL);
     // The next sidecar waits for this runner's lock, so a command that will not die must not keep it.
     match waiter_ended.recv_timeout(TIME_TO_DIE) {
         Err(mpsc::RecvTimeoutError::Timeout) => Err(io::Error::other("its command cannot be killed")),
         _ => Ok(()),
     }
+}
+
+fn stop(signal: Signal) {
+    IN_GRACE.store(signal == Signal::TERM, Ordering::SeqCst);
+    signal_descendants(signal);
+}
+
+fn has_order_before(line: &UnixStream, deadline: Millis) -> bool {
+    // In short steps, because a timeout stands still through a suspend.
+    while let left @ 1.. = deadline - time::monotonic() {
+        let step = Timespec { tv_sec: 0, tv_nsec: left.min(500) * 1_000_000 };
+        if poll(&mut [PollFd::new(line, PollFlags::IN)], Some(&step)) == Ok(1) {
+            return true;
+        }
+    }
+    false
 }
 
 fn read_order(line: &mut UnixStream) -> io::Result<Order> {

@@ -6,6 +6,7 @@
 use std::{io, path::Path};
 
 use prost::Message;
+use quoron_common::credentials::unique_id;
 use quoron_proto::store::JournalEntry;
 use tokio::sync::{mpsc, oneshot};
 
@@ -26,8 +27,8 @@ fn key(cluster_id: &str, token: u64) -> Vec<u8> {
 }
 
 impl Journal {
-    /// Also returns the executor's id, and the entries that are there, with those of the latest cluster last.
-    pub fn open(path: &Path, new_id: &str) -> io::Result<(Self, String, Vec<JournalEntry>)> {
+    /// Also returns the executor's id and lock id, and the entries that are there, with those of the latest cluster last.
+    pub fn open(path: &Path, new_id: &str) -> io::Result<(Self, [String; 2], Vec<JournalEntry>)> {
         let config =
             sled::Config::new().path(path).cache_capacity(256 << 10).segment_size(64 << 10).flush_every_ms(None);
         let database = config.open().map_err(|error| match error.to_string().contains("could not acquire lock") {
@@ -40,7 +41,7 @@ impl Journal {
         if kept("format", FORMAT)? != FORMAT {
             return Err(io::Error::other("a newer release has written it"));
         }
-        let id = String::from_utf8_lossy(&kept("id", new_id.as_bytes())?).into_owned();
+        let ids = [kept("id", new_id.as_bytes())?, kept("lock", unique_id().as_bytes())?];
         database.flush()?;
         let entries = database.scan_prefix("attempt/").values().map(|value| Ok(JournalEntry::decode(&*value?)?));
         let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
@@ -49,7 +50,7 @@ impl Journal {
 
         let (writes, queue) = mpsc::channel(QUEUED_WRITES);
         std::thread::Builder::new().name("journal".to_owned()).spawn(move || keep_writing(&database, queue))?;
-        Ok((Self(writes), id, entries))
+        Ok((Self(writes), ids.map(|id| String::from_utf8_lossy(&id).into_owned()), entries))
     }
 
     pub async fn write_and_flush(&self, entry: JournalEntry) -> Result<(), String> {

@@ -13,6 +13,8 @@ use self::{journal::Journal, outputs::Outputs};
 
 pub struct Storage {
     pub id: String,
+    /// Made with the directory, which one process has at a time.
+    pub lock_id: String,
     pub journal: Journal,
     pub outputs: Outputs,
     /// What the last process left in the journal.
@@ -24,7 +26,7 @@ impl Storage {
     pub fn open(path: &Path, new_id: &str) -> io::Result<Self> {
         // Output may hold anything that a job prints.
         fs::DirBuilder::new().recursive(true).mode(0o700).create(path.join("output"))?;
-        let (journal, id, left) = Journal::open(&path.join("journal"), new_id)?;
-        Ok(Self { id, journal, outputs: Outputs::open(path.join("output"))?, left })
+        let (journal, [id, lock_id], left) = Journal::open(&path.join("journal"), new_id)?;
+        Ok(Self { id, lock_id, journal, outputs: Outputs::open(path.join("output"))?, left })
     }
 }

@@ -8,7 +8,9 @@ mod session;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{apply, bench, cluster, dev, executor, instance, job, missed, namespace, next, run, server};
+use commands::{
+    apply, audit, bench, cluster, dev, executor, instance, job, missed, namespace, next, run, server, token,
+};
 use session::Options;
 
 #[global_allocator]
@@ -52,9 +54,14 @@ enum Command {
     /// Look at executors, and drain them
     #[command(subcommand)]
     Executor(executor::Command),
-    /// Look at the nodes, move leadership, or pause everything
+    /// Look after the nodes, pause everything, or back up and restore
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Make, list and revoke tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// List who changed or triggered what
+    Audit(audit::Args),
     /// Print when a cron line fires. It needs no server
     Next(next::Args),
     /// Measure a running cluster with jobs that do nothing
@@ -88,8 +95,8 @@ fn execute(command: Command, options: &Options) -> anyhow::Result<()> {
     let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
-            Command::Dev(args) => dev::run(args).await,
-            Command::Server(args) => server::run(args).await,
+            Command::Dev(args) => dev::run(args, &options.tls).await,
+            Command::Server(args) => server::run(args, options.tls.clone()).await,
             Command::Apply(args) => apply::run(args, &options.connect()?).await,
             Command::Job(command) => job::run(command, &options.connect()?).await,
             Command::Run(args) => run::run(args, &options.connect()?).await,
@@ -99,7 +106,9 @@ fn execute(command: Command, options: &Options) -> anyhow::Result<()> {
             Command::Backfill(args) => missed::backfill(args, &options.connect()?).await,
             Command::Namespace(command) => namespace::run(command, &options.connect()?).await,
             Command::Executor(command) => executor::run(command, &options.connect()?).await,
-            Command::Cluster(command) => cluster::run(command, &options.connect()?).await,
+            Command::Cluster(command) => cluster::run(command, options).await,
+            Command::Token(command) => token::run(command, &options.connect()?).await,
+            Command::Audit(args) => audit::run(args, &options.connect()?).await,
             Command::Next(args) => next::run(&args, options.output),
             Command::Bench(args) => bench::run(args, &options.connect()?).await,
         }

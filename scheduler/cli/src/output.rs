@@ -94,6 +94,12 @@ pub fn took(start: Option<prost_types::Timestamp>, end: Option<prost_types::Time
     }
 }
 
+pub fn size(bytes: u64) -> String {
+    let (scale, unit) =
+        [(30, "GiB"), (20, "MiB")].into_iter().find(|(scale, _)| bytes >> scale > 0).unwrap_or((10, "KiB"));
+    format!("{:.1} {unit}", bytes as f64 / f64::from(1 << scale))
+}
+
 /// An error with its causes, and what to do next.
 pub fn explain(error: &anyhow::Error) -> String {
     let mut parts = Vec::new();
@@ -104,7 +110,7 @@ pub fn explain(error: &anyhow::Error) -> String {
         };
         let advice = match status.code() {
             Code::Unauthenticated | Code::PermissionDenied => "; check QUORON_TOKEN",
-            Code::Unavailable => "; check --server, and `quoron cluster status`",
+            Code::Unavailable => "; check --server and --tls-ca, and `quoron cluster status`",
             Code::NotFound => "; check the name and --namespace",
             _ => "",
         };

@@ -5,6 +5,7 @@ use prost::Message;
 use quoron_common::{
     client::{Address, Client, is_transient},
     credentials::Secret,
+    tls::TlsFiles,
 };
 
 use crate::{
@@ -25,12 +26,16 @@ pub struct Options {
     namespace: String,
     #[arg(long, short, global = true, env = "QUORON_OUTPUT", default_value = "table", ignore_case = true)]
     pub output: Format,
+    #[command(flatten)]
+    pub tls: TlsFiles,
 }
 
+#[derive(Clone)]
 pub struct Session {
     pub client: Client,
     pub servers: Vec<Address>,
     pub token: Secret,
+    pub tls: TlsFiles,
     pub namespace: String,
     pub format: Format,
 }
@@ -50,13 +55,20 @@ impl Options {
                 _ => bail!("no token is given; set QUORON_TOKEN"),
             },
         };
-        Ok(Session::new(servers, token, &self.namespace, self.output))
+        Session::new(servers, token, self.tls.clone(), &self.namespace, self.output)
     }
 }
 
 impl Session {
-    pub fn new(servers: Vec<Address>, token: Secret, namespace: &str, format: Format) -> Self {
-        Self { client: Client::new(&servers, &token), servers, token, namespace: namespace.to_owned(), format }
+    pub fn new(
+        servers: Vec<Address>,
+        token: Secret,
+        tls: TlsFiles,
+        namespace: &str,
+        format: Format,
+    ) -> anyhow::Result<Self> {
+        let client = Client::new(&servers, &token, &tls.client()?);
+        Ok(Self { client, servers, token, tls, namespace: namespace.to_owned(), format })
     }
 
     /// Prints a reply as JSON, or as what `for_people` makes of it.

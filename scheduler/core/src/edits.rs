@@ -10,7 +10,9 @@ use quoron_proto::{
 };
 
 use crate::{
-    Invalid, Rejection, State, dependencies, limits,
+    Invalid, Rejection, State,
+    cluster::Feature,
+    dependencies, limits,
     model::Job,
     policy::{GroupId, Policy},
 };
@@ -36,6 +38,9 @@ impl State {
     pub(crate) fn check_edits(&self, put: &store::PutJobs) -> Result<Vec<api::Job>, Rejection> {
         let decode = |put: &store::PutJob| api::Job::decode(&*put.spec).map_err(|error| Invalid::new("job", error));
         let specs = put.jobs.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
+        if specs.iter().any(|spec| spec.exclusive) {
+            self.check_feature(Feature::ExclusiveJobs)?;
+        }
         let puts =
             put.jobs.iter().zip(&specs).map(|(put, spec)| (&spec.namespace, &spec.name, put.version, Some(spec)));
         let deletions = put

@@ -95,6 +95,7 @@ impl Executor {
             Work::Http(target) => hosts::allows(&registration.http_hosts, target),
         };
         does_the_work
+            && (registration.runs_exclusive || !needs.exclusive)
             && needs.selector.iter().all(|(label, value)| registration.labels.get(label) == Some(value))
             && self.capacity.holds(needs.resources) > 0
     }

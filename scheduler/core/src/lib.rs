@@ -6,7 +6,10 @@
 
 #![warn(clippy::iter_over_hash_type)]
 
+pub mod access;
 mod apply;
+pub mod clock;
+pub mod cluster;
 mod definition;
 mod dependencies;
 mod edits;

@@ -25,7 +25,7 @@ pub const SHARDS: u32 = 100_000;
 pub const ATTEMPTS_IN_AN_INSTANCE: u32 = 1_000_000;
 /// Of output and messages, in an instance with several shards. Failures get as much again.
 pub const KEPT_BYTES: u64 = 4 << 20;
-/// Of a job's selector, or an executor's; and the hosts that an executor may call.
+/// Of a job's selector, or an executor's; the hosts that an executor may call; and a token's namespaces or groups.
 pub const LABELS: usize = 100;
 /// An executor is set aside after this many failures in a row, for a time that doubles up to the longest.
 pub const FAILURE_STREAK: u32 = 5;
@@ -57,6 +57,11 @@ pub const DEFAULT_QUOTA: Quota = Quota { instances: 100_000, delayed: 2_000_000,
 pub const MISSED_AFTER: Millis = 5 * SECOND;
 /// How long deleted jobs, missed spans and parents' results stay in the state.
 pub const MEMORY: Millis = 30 * DAY;
+
+pub const TOKENS: usize = 10_000;
+pub const MEMBERS: usize = 15;
+/// Of removed nodes, and of clusters that this one has succeeded.
+pub const REMEMBERED_IDS: usize = 100;
 
 /// The most work of each kind in one entry, so that no apply holds up the node. The rest goes in the next.
 pub const FIRES_IN_A_BATCH: usize = 2048;

@@ -73,6 +73,17 @@ impl Planner {
         store::Batch { now, planned_at: state.counters.definition, commands }
     }
 
+    /// The batch with which a new cluster takes over the state of `predecessor`, and fires nothing for the past.
+    pub fn plan_succession(&mut self, state: &State, now: Millis, predecessor: u64) -> store::Batch {
+        let now = now.max(state.now());
+        let defer = |job: &Job| {
+            let next = self.parse(&job.definition.timing).next_after(now);
+            Action::Defer(store::Defer { job: job.uid, cursor: job.cursor, next })
+        };
+        let actions = due(state, &state.index.fires, now).map(defer).chain([Action::Succeed(predecessor)]);
+        store::Batch { now, planned_at: state.counters.definition, commands: actions.map(Into::into).collect() }
+    }
+
     fn fires(&mut self, state: &State, now: Millis) -> Vec<Action> {
         let mut actions = Vec::new();
         for job in due(state, &state.index.fires, now).take(limits::FIRES_IN_A_BATCH) {

@@ -55,6 +55,7 @@ pub struct Needs {
     pub work: Work,
     pub selector: BTreeMap<String, String>,
     pub resources: Amount,
+    pub exclusive: bool,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -75,6 +76,7 @@ impl Needs {
         Self {
             work,
             selector: job.selector.clone(),
+            exclusive: job.exclusive,
             resources: Amount::parse(job.resources.as_ref()).unwrap_or_default(),
         }
     }
@@ -87,7 +89,8 @@ impl Needs {
         };
         let resources = self.resources.to_resources();
         let selector = self.selector.iter().flat_map(|(label, value)| [&**label, &**value]);
-        PoolId(digest([kind, name, &resources.cpu, &resources.memory].into_iter().chain(selector)))
+        let lease = if self.exclusive { "exclusive" } else { "" };
+        PoolId(digest([kind, name, lease, &resources.cpu, &resources.memory].into_iter().chain(selector)))
     }
 }
 

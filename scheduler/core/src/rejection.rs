@@ -28,6 +28,9 @@ pub enum Rejection {
     /// The state does not allow it.
     #[error("{0}")]
     Precondition(String),
+    /// The caller's token does not allow it.
+    #[error("{0}")]
+    Denied(String),
     /// A bound is reached. The same call may succeed later.
     #[error("{0}")]
     Exhausted(String),

@@ -35,9 +35,14 @@ impl State {
     pub fn snapshot(&self) -> Snapshot {
         let executors = self.executors.values().map(|executor| Item::Executor(executor.to_record()));
         let namespaces = self.namespaces.values().cloned().map(Item::Namespace);
+        let tokens = self.tokens.iter().map(|(digest, token)| {
+            Item::Token(store::Token { token: Some((**token).clone()), digest: digest.clone().into() })
+        });
+        let cluster = [Item::Cluster(self.cluster.clone())].into_iter().chain(tokens);
+        let groups = self.group_limits.values().cloned().map(Item::Group);
         Snapshot {
             counters: self.counters,
-            settings: executors.chain(namespaces).chain(self.group_limits.values().cloned().map(Item::Group)).collect(),
+            settings: cluster.chain(executors).chain(namespaces).chain(groups).collect(),
             joins: self.joins.clone(),
             undispatched: store::Undispatched {
                 groups: self.index.groups.dirty.iter().flat_map(|group| group.0).collect(),
@@ -57,6 +62,10 @@ impl State {
 }
 
 impl Snapshot {
+    pub fn now(&self) -> quoron_common::time::Millis {
+        self.counters.now
+    }
+
     pub fn archived(&self) -> u64 {
         self.counters.archived
     }
@@ -96,6 +105,8 @@ impl Restorer {
     pub fn push(&mut self, item: store::SnapshotItem) -> Result<(), CorruptSnapshot> {
         match item.item.ok_or(CorruptSnapshot("an item is of an unknown kind"))? {
             Item::Counters(counters) => self.state.counters = counters,
+            Item::Cluster(cluster) => self.state.cluster = cluster,
+            Item::Token(token) => self.state.insert_token(token),
             Item::Executor(record) => self.state.insert_executor(Executor::new(record)),
             Item::Undispatched(it) => {
                 self.state.index.groups.dirty = it.groups.as_chunks().0.iter().copied().map(GroupId).collect()

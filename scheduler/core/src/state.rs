@@ -1,12 +1,13 @@
 //! The replicated state, and the only ways to change a record in it.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
 use quoron_common::{or_default, time::Millis};
 use quoron_proto::{api, store};
 
 use crate::{
     Definition, Effects, InstanceId, Rejection,
+    access::Tokens,
     definition::{Definitions, path_of},
     executor::Executor,
     index::{Index, InstanceMarks, JobMarks, Load, Timer},
@@ -20,6 +21,8 @@ use crate::{
 #[derive(Default)]
 pub struct State {
     pub(crate) counters: store::Counters,
+    pub(crate) cluster: store::Cluster,
+    pub(crate) tokens: Arc<Tokens>,
     pub(crate) jobs: Table<Job>,
     pub(crate) instances: Table<Instance>,
     pub(crate) executors: BTreeMap<u64, Executor>,

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::ensure;
-use quoron_common::{client::Address, credentials::Secret, time::Millis};
+use quoron_common::{client::Address, credentials::Secret, time::Millis, tls::TlsFiles};
 
 #[derive(Debug)]
 pub struct Config {
@@ -16,6 +16,9 @@ pub struct Config {
     pub cluster_secret: Secret,
     pub root_token: Secret,
     pub executor_token: Option<Secret>,
+    pub tls: TlsFiles,
+    /// Every client and executor must show a certificate too.
+    pub mutual_tls: bool,
     /// Allows serving without TLS off loopback.
     pub plaintext: bool,
     /// A snapshot is taken after this much log, or the size of the last snapshot if that is more.
@@ -25,15 +28,18 @@ pub struct Config {
     /// Finished instances are kept this long, unless they come to more than `history_bytes`.
     pub history_age: Millis,
     pub history_bytes: u64,
+    /// Keeps the cluster version from rising further, so that an upgrade can be undone.
+    pub max_cluster_version: u32,
 }
 
 impl Config {
     pub(crate) fn checked(mut self) -> anyhow::Result<Self> {
         ensure!(
-            self.plaintext || self.listen.ip().is_loopback(),
-            "--listen {} is not a loopback address, so tokens would cross the network unencrypted; pass --plaintext to accept that",
+            self.plaintext || self.tls.is_used() || self.listen.ip().is_loopback(),
+            "--listen {} is not a loopback address, so tokens would cross the network unencrypted; pass --tls-ca, --tls-cert and --tls-key, or --plaintext to accept that",
             self.listen
         );
+        ensure!(self.tls.is_used() || !self.mutual_tls, "--mutual-tls needs --tls-ca, --tls-cert and --tls-key");
         if self.peers.is_empty() {
             self.peers.push(self.advertise.clone());
         }

@@ -1,6 +1,7 @@
 //! A Quoron node: Raft, storage, the leader loop and the gRPC services, on one port.
 
 mod api;
+mod clock;
 mod config;
 mod leader;
 mod node;
@@ -9,27 +10,30 @@ mod storage;
 
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::anyhow;
 pub use config::Config;
 use node::Node;
-use tokio::net::TcpListener;
+use quoron_core::cluster::show_id;
+pub use storage::{
+    backup_file::verify_backup,
+    succession::{Succession, recover, restore},
+};
 
-/// Runs a node until `stop` resolves or its storage fails.
+/// Runs a node until `stop` resolves, it is removed from its cluster, or its storage fails.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let config = config.checked()?;
     quoron_common::process::allow_many_connections();
-    let listener =
-        TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
+    let listener = api::Listener::bind(&config).await?;
     let node = Node::open(config).await?;
-    tracing::info!(address = %node.config.advertise, id = %raft::show_id(node.directory.node_id()), "node started");
+    tracing::info!(address = %node.config.advertise, id = %show_id(node.directory.node_id()), "node started");
 
     let mut duties = tokio::task::JoinSet::new();
     duties.spawn(api::serve(Arc::clone(&node), listener));
     duties.spawn(raft::follow_leadership(Arc::clone(&node)));
     duties.spawn(raft::take_snapshots(Arc::clone(&node)));
-    duties.spawn(raft::found_cluster(Arc::clone(&node)));
+    duties.spawn(raft::members::tend_members(Arc::clone(&node)));
     duties.spawn(leader::lead_when_elected(Arc::clone(&node)));
-    duties.spawn(node.history.clone().keep_pruning());
+    duties.spawn(clock::keep_time(Arc::clone(&node)));
     let failure = async {
         while let Some(duty) = duties.join_next().await {
             duty??;
@@ -47,7 +51,10 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Resu
     };
     // Every store recovers from a crash, so stopping needs no step beyond the handover.
     tokio::select! {
+        biased;
+        cause = node.directory.faults.first() => Err(anyhow!(cause).context(storage::DataDir::unusable(node.directory.path()))),
         result = failure => result,
+        result = raft::keep_belonging(Arc::clone(&node)) => result,
         () = leave => Ok(()),
     }
 }

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use openraft::ReadPolicy;
-use quoron_core::State;
+use quoron_core::{State, access::Tokens};
+use quoron_proto::store;
 use tokio::sync::{Notify, RwLock, RwLockReadGuard, broadcast, watch};
 use tonic::Status;
 
 use crate::{
     Config,
+    clock::Clock,
     leader::{Leading, lost_leadership},
-    raft::{self, Peers, Raft, Route},
-    storage::{DataDir, History, LogStore, Machine, Retention},
+    raft::{self, Peers, Raft, Route, Survey},
+    storage::{self, DataDir, History, MachineSettings, Retention},
 };
 
 pub struct Node {
@@ -29,27 +31,49 @@ pub struct Node {
     pub snapshot_wanted: Arc<Notify>,
     /// For each entry, the serials of the instances that it changed.
     pub changes: broadcast::Sender<Arc<[u64]>>,
+    pub tokens: watch::Receiver<Arc<Tokens>>,
+    pub settings: watch::Receiver<store::Cluster>,
+    pub clock: Clock,
+    pub last_survey: watch::Sender<Arc<Survey>>,
+    /// What keeps it from being a member of a working cluster. Empty if nothing does.
+    pub obstacle: watch::Sender<String>,
 }
 
 impl Node {
     pub async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
-        let in_directory = || format!("cannot use the data directory {}", config.data_dir.display());
-        let directory = Arc::new(DataDir::open(&config.data_dir).with_context(in_directory)?);
-        let log = LogStore::open(&directory).context("cannot open the Raft log").with_context(in_directory)?;
+        let unusable = || DataDir::unusable(&config.data_dir);
+        let directory = Arc::new(DataDir::open(&config.data_dir).with_context(unusable)?);
+        if directory.is_in_succession() {
+            return Err(anyhow!("a restore or a recovery of it was cut short; do that again").context(unusable()));
+        }
         let retention = Retention { age: config.history_age, bytes: config.history_bytes };
-        let history =
-            History::open(&directory, retention).context("cannot open the history").with_context(in_directory)?;
-        let machine = Machine::open(Arc::clone(&directory), history.clone(), config.snapshot_after_bytes)
-            .context("cannot read the snapshot")
-            .with_context(in_directory)?;
-        let (state, snapshot_wanted) = (Arc::clone(&machine.state), Arc::clone(&machine.snapshot_wanted));
-        let changes = machine.changes.clone();
-        let peers = Peers::new(&config, Arc::clone(&directory));
-        let raft = Raft::new(directory.node_id(), raft::settings(&config)?, peers.clone(), log, machine)
-            .await
-            .with_context(in_directory)?;
-        let (route, leading) = Default::default();
-        Ok(Arc::new(Self { config, directory, raft, state, history, peers, route, leading, snapshot_wanted, changes }))
+        let Config { snapshot_after_bytes, max_cluster_version, .. } = config;
+        let (log, history, machine) =
+            storage::open(&directory, retention, MachineSettings { snapshot_after_bytes, max_cluster_version })?;
+        let peers = Peers::new(&config, Arc::clone(&directory))?;
+        let node = Arc::new(Self {
+            state: Arc::clone(&machine.state),
+            snapshot_wanted: Arc::clone(&machine.snapshot_wanted),
+            changes: machine.changes.clone(),
+            tokens: machine.tokens.subscribe(),
+            settings: machine.cluster.subscribe(),
+            raft: Raft::new(directory.node_id(), raft::settings(&config)?, peers.clone(), log, machine)
+                .await
+                .with_context(unusable)?,
+            config,
+            directory,
+            history,
+            peers,
+            route: watch::Sender::default(),
+            leading: watch::Sender::default(),
+            clock: Clock::default(),
+            last_survey: watch::Sender::default(),
+            obstacle: watch::Sender::default(),
+        });
+        // Raft's metrics start out empty, which would pass for an empty disk.
+        let members = node.raft.with_raft_state(|state| *state.membership_state.effective().log_id()).await?;
+        node.raft.wait(None).metrics(|metrics| *metrics.membership_config.log_id() >= members, "members").await?;
+        Ok(node)
     }
 
     /// Waits until this node leads. The router gives the call up if another node is elected instead.

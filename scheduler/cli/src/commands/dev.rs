@@ -16,6 +16,7 @@ use quoron_common::{
     client::{Address, DEFAULT_PORT},
     credentials::Secret,
     process::{start_logging, stop_signal},
+    tls::TlsFiles,
 };
 use quoron_executor::{Status, sidecar::Sidecar};
 use quoron_proto::api;
@@ -83,7 +84,8 @@ fn join(servers: &[Address]) -> String {
     servers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args, tls: &TlsFiles) -> anyhow::Result<()> {
+    anyhow::ensure!(!tls.is_used(), "a local cluster does without TLS; unset the QUORON_TLS_* variables");
     let documents = (!args.files.is_empty()).then(|| jobfile::load(&args.files, "default")).transpose()?;
     if let Some(running) = DevCluster::find()? {
         bail!("a local cluster is already running at {}; stop it first", join(&running.servers));
@@ -121,7 +123,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut status = executor.status();
     parts.spawn(async { Ok(executor.run_until(std::future::pending()).await?) });
 
-    let session = Session::new(dev.servers, dev.token, "default", Format::Table);
+    let session = Session::new(dev.servers, dev.token, TlsFiles::default(), "default", Format::Table)?;
     let serve = async {
         let connected = tokio::time::timeout(
             Duration::from_secs(60),

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod apply;
+pub mod audit;
 pub mod bench;
 pub mod cluster;
 pub mod dev;
@@ -12,3 +13,4 @@ pub mod namespace;
 pub mod next;
 pub mod run;
 pub mod server;
+pub mod token;

@@ -9,7 +9,9 @@ use quoron_common::{
     credentials::Secret,
     process::{start_logging, stop_signal},
     time::{self, Millis},
+    tls::TlsFiles,
 };
+use quoron_core::cluster::VERSION;
 use quoron_server::Config;
 
 #[derive(clap::Args)]
@@ -20,7 +22,7 @@ pub struct Args {
     /// How the other nodes reach this one [default: --listen]
     #[arg(long, env = "QUORON_ADVERTISE", value_name = "HOST:PORT")]
     advertise: Option<Address>,
-    /// Every founding node, this one too; the same list on each [default: this node alone]
+    /// The nodes, this one too. Those that found a cluster need the same list; a later one needs any member [default: this node alone]
     #[arg(long, env = "QUORON_PEERS", value_delimiter = ',', value_name = "HOST:PORT,...")]
     peers: Vec<Address>,
     #[arg(long, env = "QUORON_DATA_DIR")]
@@ -37,6 +39,12 @@ pub struct Args {
     /// Serve without TLS on an address other than loopback
     #[arg(long, env = "QUORON_PLAINTEXT", value_parser = BoolishValueParser::new())]
     plaintext: bool,
+    /// Refuse clients and executors that show no certificate from --tls-ca
+    #[arg(long, env = "QUORON_MUTUAL_TLS", value_parser = BoolishValueParser::new())]
+    mutual_tls: bool,
+    /// Keep the cluster version from rising past this, so that an upgrade can be undone
+    #[arg(long, env = "QUORON_MAX_CLUSTER_VERSION", default_value_t = VERSION, value_parser = clap::value_parser!(u32).range(1..=i64::from(VERSION)))]
+    max_cluster_version: u32,
     /// Take a snapshot after this much log, or after the size of the last snapshot if that is more
     #[arg(long, env = "QUORON_SNAPSHOT_AFTER_BYTES", default_value_t = 16 << 20)]
     snapshot_after_bytes: u64,
@@ -54,7 +62,7 @@ pub struct Args {
     stop_with_stdin: bool,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args, tls: TlsFiles) -> anyhow::Result<()> {
     let missing =
         |name| format!("{name} is not set; make one with `openssl rand -hex 24`, and give every node the same");
     let listen = args.listen.to_string().to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
@@ -72,6 +80,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         root_token: args.root_token.with_context(|| missing("QUORON_ROOT_TOKEN"))?,
         executor_token: args.executor_token,
         plaintext: args.plaintext,
+        tls,
+        mutual_tls: args.mutual_tls,
+        max_cluster_version: args.max_cluster_version,
         snapshot_after_bytes: args.snapshot_after_bytes,
         kept_entries: args.kept_entries,
         history_age: args.history_age,

@@ -32,7 +32,7 @@ pub struct Documents {
 }
 
 #[derive(Debug)]
-enum Document {
+pub enum Document {
     Job(Box<api::Job>),
     Group(api::Group),
 }
@@ -99,7 +99,7 @@ fn files_in(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
 }
 
 /// Passes on each document with its first line. A YAML document may also be a list of them.
-fn parse(text: &str, namespace: &str, mut accept: impl FnMut(Result<(usize, Document), Fault>)) {
+pub fn parse(text: &str, namespace: &str, mut accept: impl FnMut(Result<(usize, Document), Fault>)) {
     let syntax = tree::parse(text, |root| {
         root.items().iter().for_each(|node| accept(to_document(node, namespace).map(|document| (node.line, document))));
     });

@@ -107,6 +107,10 @@ impl<'a> Reader<'a> {
             Some(Ok((event, span))) => Ok((event, span.start.line())),
             Some(Err(error)) => {
                 let line = error.marker().line();
+                // The scanner reads ahead, so it meets its own limit before the tree meets ours.
+                if error.info().contains("recursion limit") {
+                    return Err(too_deep(line));
+                }
                 let source = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
                 let needs_quotes = source.contains(": *") || source.contains(": @") || source.matches(": ").count() > 1;
                 let advice =
@@ -124,7 +128,7 @@ impl<'a> Reader<'a> {
 
     fn node(&mut self, (event, line): (Event<'a>, usize), depth: usize) -> Result<Node, Fault> {
         if depth > MAX_DEPTH {
-            return Err(Fault::new(line, format!("the file is nested more than {MAX_DEPTH} deep")));
+            return Err(too_deep(line));
         }
         let size_before = self.size;
         self.size += 1;
@@ -166,6 +170,10 @@ impl<'a> Reader<'a> {
             }
         }
     }
+}
+
+fn too_deep(line: usize) -> Fault {
+    Fault::new(line, format!("the file is nested more than {MAX_DEPTH} deep"))
 }
 
 /// Pairs keys with values, and takes in the maps that `<<` names.

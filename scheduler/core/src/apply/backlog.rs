@@ -66,7 +66,7 @@ impl State {
             Missed::Latest => head.next < head.until,
             Missed::All | Missed::Unspecified => false,
         };
-        if head.abandoned || self.paused_until(job, head.next).is_some() || self.can_catch_up(job) {
+        if head.given_up != 0 || self.paused_until(job, head.next).is_some() || self.can_catch_up(job) {
             // A job that already waits for the planner keeps its place.
             Some(job.backlog_wake).filter(|wake| (1..now).contains(wake)).unwrap_or(now)
         } else if may_be_passed_over {

@@ -30,6 +30,7 @@ impl State {
             let is_gone =
                 |token: &u64| regrouped || ((restarted || *token <= last_token) && held.binary_search(token).is_err());
             let gone: Vec<u64> = known.attempts.keys().copied().filter(is_gone).collect();
+            self.check_takeover(known, &register, &gone)?;
             let undelivered = known
                 .attempts
                 .iter()
@@ -65,6 +66,25 @@ impl State {
             !is_current && self.adopt_orphan(uid, *token).is_none()
         });
         Ok(reply::Result::Registered(store::Registered { executor: uid, stale_tokens }))
+    }
+
+    /// A takeover that is refused succeeds once the lease of the earlier process has ended.
+    fn check_takeover(&self, known: &Executor, new: &api::Register, gone: &[u64]) -> Result<(), Rejection> {
+        let old = &known.registration;
+        let may_still_run =
+            old.incarnation != new.incarnation && (new.lock_id.is_empty() || new.lock_id != old.lock_id);
+        let is_exclusive = |token: &u64| {
+            let instance = known.attempts.get(token).and_then(|held| self.instances.get(held.place.serial));
+            instance.is_some_and(|instance| instance.definition.policy.needs.exclusive)
+        };
+        let cause = if old.token_name != new.token_name {
+            "is registered with another token"
+        } else if may_still_run && gone.iter().any(is_exclusive) {
+            "holds an exclusive attempt in another process"
+        } else {
+            return Ok(());
+        };
+        Err(Rejection::Precondition(format!("the executor {:?} {cause}, until its lease ends", new.id)))
     }
 
     pub(super) fn set_health(&mut self, set: store::SetHealth) -> Result<(), Rejection> {

@@ -174,7 +174,7 @@ impl Instance {
 /// The state that its cause gives a stopped instance and its unfinished shards.
 pub(super) fn stopped_state(instance: &Instance) -> InstanceState {
     match instance.cause() {
-        Cause::Unspecified => InstanceState::Failed,
+        Cause::Unspecified | Cause::OutcomeUnknown => InstanceState::Failed,
         Cause::Replaced if instance.started != 0 => InstanceState::Cancelled,
         Cause::Cancelled | Cause::JobDeleted => InstanceState::Cancelled,
         Cause::Overlap | Cause::Coalesced | Cause::Replaced | Cause::Skipped => InstanceState::Skipped,

@@ -58,7 +58,7 @@ impl State {
         self.defer_through(uid, now, 0);
         self.revise(uid, |job| {
             job.deleted = now;
-            job.backlog.iter_mut().for_each(|stretch| stretch.abandoned = true);
+            job.give_backlog_up(store::span::Reason::Deleted);
             // There may be too many instances to cancel in one step, so that is left to the job's upkeep.
             if job.live > 0 {
                 job.extras_mut().cancel_through = last_serial;

@@ -24,6 +24,13 @@ pub enum Fate {
 }
 
 impl Job {
+    pub(super) fn give_backlog_up(&mut self, reason: Reason) {
+        self.backlog
+            .iter_mut()
+            .filter(|stretch| stretch.given_up == 0)
+            .for_each(|stretch| stretch.set_given_up(reason));
+    }
+
     pub(super) fn set_paused(&mut self, paused: bool, now: Millis) {
         let record = &mut self.record;
         namespaces::set_paused(&mut record.pauses, paused, now);
@@ -45,7 +52,7 @@ impl State {
             next: first,
             until: time,
             following: next,
-            abandoned: false,
+            given_up: Reason::Unspecified.into(),
             starved: !self.is_served(&job.definition.policy),
             missed_before: if first < late { late } else { 0 },
         });
@@ -77,7 +84,7 @@ impl State {
         let end = next_pause.fold(head.until, Millis::min);
         let late = (if head.starved { now - limits::MISSED_AFTER } else { head.missed_before } - 1).min(end);
         let (reason, through, but_latest) = match policy.missed {
-            _ if head.abandoned => (Reason::Deleted, end, false),
+            _ if head.given_up != 0 => (head.given_up(), end, false),
             Missed::Skip if head.next <= late => (Reason::NoLeaderOrExecutor, late, false),
             Missed::Latest if (1..=late).contains(&next) => (Reason::NoLeaderOrExecutor, late, true),
             _ => (Reason::TooLate, end.min(now - policy.max_wait - job.definition.jitter - 1), false),
@@ -108,7 +115,7 @@ impl State {
 }
 
 fn continues(tail: &Stretch, new: &Stretch) -> bool {
-    tail.following == new.next && tail.timing == new.timing && !tail.abandoned
+    tail.following == new.next && tail.timing == new.timing && tail.given_up == 0
 }
 
 /// Whether the `missed` rule would judge the two alike as one stretch.

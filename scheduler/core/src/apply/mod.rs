@@ -5,6 +5,7 @@
 //! entry, and so do a result and the start of whatever waited for it.
 
 mod attempts;
+mod audit;
 mod backlog;
 mod broadcast;
 mod children;
@@ -19,6 +20,7 @@ mod orders;
 mod overlap;
 mod routes;
 mod set_aside;
+mod succession;
 pub(crate) mod triggers;
 mod upkeep;
 
@@ -28,7 +30,10 @@ use std::{
     sync::Arc,
 };
 
-use quoron_proto::store::{self, command::Action, reply};
+use quoron_proto::{
+    api,
+    store::{self, command::Action, reply},
+};
 
 use crate::{Definition, Rejection, State, index::Timer, limits, model::Instance, policy::GroupId};
 
@@ -62,17 +67,24 @@ impl fmt::Debug for Effects {
 pub enum Archived {
     Instance(Box<Instance>),
     Span(Arc<Definition>, Box<store::Span>),
+    Audit(Box<api::AuditEvent>),
 }
 
 impl State {
     pub fn apply(&mut self, batch: store::Batch) -> Effects {
         self.counters.now = self.now().max(batch.now);
-        for command in batch.commands {
+        for mut command in batch.commands {
+            if let (Some(event), Some(action)) = (&mut command.audit, &command.action) {
+                audit::describe(event, action);
+            }
             let result = command.action.map_or(Err(Rejection::Stale), |action| self.run(action, batch.planned_at));
             let outcome = result.map(|result| store::Reply { result });
             if let (Some(call), Ok(reply)) = (command.call, &outcome) {
                 let receipt = store::Receipt { time: self.now(), call: Some(call), reply: Some(reply.clone()) };
                 self.effects.receipts.push(receipt);
+            }
+            if let (Some(event), Ok(reply)) = (command.audit, &outcome) {
+                self.audit(*event, reply.result.as_ref());
             }
             self.effects.outcomes.push(outcome);
             self.tell_children();
@@ -105,6 +117,12 @@ impl State {
             Action::SetHealth(set) => self.set_health(set)?,
             Action::Deregister(deregister) => self.deregister(&deregister)?,
             Action::Report(report) => self.report(report),
+            Action::CreateToken(create) => return self.create_token(create).map(Some),
+            Action::RevokeToken(revoke) => return self.revoke_token(&revoke).map(Some),
+            Action::RemoveNode(id) => return Ok(Some(self.remove_node(id))),
+            Action::RaiseVersion(version) => self.cluster.version = self.cluster.version.max(version),
+            Action::Succeed(predecessor) => self.succeed(predecessor),
+            Action::Note(_) => {}
         }
         Ok(None)
     }

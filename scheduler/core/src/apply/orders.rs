@@ -84,7 +84,7 @@ impl State {
     }
 }
 
-fn take_ordered_run(job: &mut Job) -> Option<store::Instance> {
+pub(super) fn take_ordered_run(job: &mut Job) -> Option<store::Instance> {
     let cause = if job.is_deleted() { Cause::JobDeleted } else { Cause::Unspecified };
     let orders = &mut job.extras_mut().orders;
     let order = orders.first_mut()?;

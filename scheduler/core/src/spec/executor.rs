@@ -12,6 +12,9 @@ pub fn check_registration(mut register: api::Register) -> Result<api::Register, 
     register.group = or_default(&register.group).to_owned();
     check_label("id", &register.id)?;
     check_label("incarnation", &register.incarnation)?;
+    if !register.lock_id.is_empty() {
+        check_label("lock_id", &register.lock_id)?;
+    }
     check_name("namespace", &register.namespace)?;
     check_name("group", &register.group)?;
     if !(1..=limits::EXECUTOR_SLOTS).contains(&register.slots) {
@@ -37,9 +40,10 @@ pub fn check_registration(mut register: api::Register) -> Result<api::Register, 
     Ok(register)
 }
 
+/// What a heartbeat says of its executor.
 pub fn check_heartbeat(mut heartbeat: api::Heartbeat) -> api::Heartbeat {
     heartbeat.unhealthy.truncate(heartbeat.unhealthy.floor_char_boundary(RESULT_MESSAGE_BYTES));
-    heartbeat
+    api::Heartbeat { lease_request: 0, ..heartbeat }
 }
 
 /// A checkpoint that cannot be kept is passed over, as if it had been lost on the way: the shard resumes earlier.

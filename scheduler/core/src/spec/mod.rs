@@ -67,7 +67,7 @@ fn check_no_nul(field: &str, text: &str) -> Result<(), Invalid> {
     if text.contains('\0') { Err(Invalid::new(field, "it holds a NUL character")) } else { Ok(()) }
 }
 
-fn at_most_one(fields: &[(&str, bool)]) -> Result<(), Invalid> {
+pub(crate) fn at_most_one(fields: &[(&str, bool)]) -> Result<(), Invalid> {
     let mut set = fields.iter().filter(|(_, is_set)| *is_set).map(|(field, _)| *field);
     match (set.next(), set.next()) {
         (Some(first), Some(second)) => Err(Invalid::new(second, format!("it cannot be used together with {first}"))),
@@ -75,7 +75,11 @@ fn at_most_one(fields: &[(&str, bool)]) -> Result<(), Invalid> {
     }
 }
 
-fn check_duration(field: &str, duration: Option<prost_types::Duration>, min: Millis) -> Result<Millis, Invalid> {
+pub(crate) fn check_duration(
+    field: &str,
+    duration: Option<prost_types::Duration>,
+    min: Millis,
+) -> Result<Millis, Invalid> {
     let millis = time::from_duration(duration);
     if duration.is_some() && !(min..=limits::DURATION).contains(&millis) {
         let (min, max) = (time::format_duration(min), time::format_duration(limits::DURATION));
@@ -85,7 +89,7 @@ fn check_duration(field: &str, duration: Option<prost_types::Duration>, min: Mil
 }
 
 /// The time in milliseconds, or zero if it is unset.
-fn check_time(field: &str, timestamp: Option<prost_types::Timestamp>) -> Result<Millis, Invalid> {
+pub(crate) fn check_time(field: &str, timestamp: Option<prost_types::Timestamp>) -> Result<Millis, Invalid> {
     let time = time::from_timestamp(timestamp);
     if timestamp.is_some() && !time::is_in_range(&time) {
         return Err(Invalid::new(field, "it is outside the years 1970 to 2100"));
@@ -126,7 +130,11 @@ fn only_with(what: &str, is_there: bool, fields: &[(&str, bool)]) -> Result<(), 
     }
 }
 
-fn check_within<T: PartialOrd + Display>(field: &str, value: T, range: RangeInclusive<T>) -> Result<(), Invalid> {
+pub(crate) fn check_within<T: PartialOrd + Display>(
+    field: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<(), Invalid> {
     if range.contains(&value) {
         Ok(())
     } else {

@@ -90,6 +90,7 @@ fn assignment(state: &State, token: u64, place: Place) -> Option<(api::Assignmen
         http: job.http,
         key: instance.key.clone(),
         kill_grace: job.kill_grace,
+        exclusive: job.exclusive,
         handler: job.handler,
         command: job.command,
         argv: job.argv,

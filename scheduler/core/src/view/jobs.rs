@@ -112,12 +112,13 @@ impl State {
         if self.is_served(policy) {
             return None;
         }
-        let Needs { work, selector, resources } = &policy.needs;
+        let Needs { work, selector, resources, exclusive } = &policy.needs;
         let mut abilities = vec![match work {
             Work::Commands => "runs commands".to_owned(),
             Work::Handler(handler) => format!("has the handler {handler:?}"),
             Work::Http(target) => format!("may call {target}"),
         }];
+        abilities.extend(exclusive.then(|| "runs exclusive jobs".to_owned()));
         let api::Resources { cpu, memory } = resources.to_resources();
         abilities.extend(selector.iter().map(|(label, value)| format!("has the label {label}={value}")));
         abilities.extend(
@@ -143,6 +144,7 @@ pub fn missed_span(namespace: &str, job: &str, span: &store::Span) -> api::Misse
             "there was no leader or no executor, and the job's `missed` rule passes them over"
         }
         Reason::Deleted => "the job was deleted before they could start",
+        Reason::MayHaveRun => "they may have run, after the state that the cluster was restored or recovered from",
     };
     api::MissedSpan {
         job: job.to_owned(),

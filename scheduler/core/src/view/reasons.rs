@@ -119,6 +119,7 @@ fn cause_in_words(instance: &store::Instance) -> &str {
         Cause::Coalesced => "a newer instance took its place, as overlap is coalesce",
         Cause::Replaced => "a newer instance replaced it, as overlap is replace",
         Cause::Deadline => "it ran past its deadline",
+        Cause::OutcomeUnknown => "outcome unknown: it was live when the cluster was restored or recovered",
         Cause::Skipped => instance.extras.as_ref().map_or("", |extras| &extras.detail),
     }
 }

@@ -14,4 +14,5 @@ mod routes;
 mod schedules;
 mod shards;
 mod sim;
+mod succession;
 mod tries;

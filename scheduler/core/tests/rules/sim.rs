@@ -74,6 +74,7 @@ pub struct Sim {
     /// The same, as they are stored, by id.
     records: BTreeMap<String, store::Instance>,
     pub archived_spans: Vec<api::MissedSpan>,
+
     /// Every batch, in order.
     pub log: Vec<store::Batch>,
 }
@@ -93,6 +94,7 @@ impl Sim {
             ended: Vec::new(),
             records: BTreeMap::new(),
             archived_spans: Vec::new(),
+
             log: Vec::new(),
         }
     }
@@ -120,6 +122,7 @@ impl Sim {
                     assert!(self.records.insert(view.id.clone(), it.record).is_none(), "{} has ended twice", view.id);
                     self.ended.push(view);
                 }
+                Archived::Audit(_) => {}
                 Archived::Span(job, span) => {
                     self.archived_spans.push(view::missed_span(job.namespace(), job.name(), &span))
                 }

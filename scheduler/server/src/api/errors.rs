@@ -23,6 +23,7 @@ pub fn to_status(rejection: impl Into<Rejection>) -> Status {
         Rejection::AlreadyExists(_) => (Code::AlreadyExists, ErrorDetails::new()),
         Rejection::VersionConflict { .. } | Rejection::Stale => (Code::Aborted, ErrorDetails::new()),
         Rejection::Precondition(_) => (Code::FailedPrecondition, ErrorDetails::new()),
+        Rejection::Denied(_) => (Code::PermissionDenied, ErrorDetails::new()),
         Rejection::Exhausted(_) => {
             (Code::ResourceExhausted, ErrorDetails::with_retry_info(Some(Duration::from_secs(1))))
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use quoron_common::{or_default, time};
+use quoron_common::or_default;
 use quoron_proto::{
     api::{self, executor_service_server::ExecutorService},
     store::command::Action,
@@ -14,6 +14,7 @@ use super::{
     Api,
     calls::identify,
     paging::{page_size, take_page},
+    scope::{admit, token_of},
 };
 use crate::leader::open_session;
 
@@ -23,21 +24,21 @@ impl ExecutorService for Api {
 
     async fn work(&self, request: Request<Streaming<api::WorkRequest>>) -> Result<Response<Self::WorkStream>, Status> {
         let leading = self.0.leading().await?;
-        Ok(Response::new(open_session(Arc::clone(&self.0), leading, request.into_inner())))
+        Ok(Response::new(open_session(Arc::clone(&self.0), leading, token_of(&request)?, request.into_inner())))
     }
 
     async fn list_executors(
         &self,
         request: Request<api::ListExecutorsRequest>,
     ) -> Result<Response<api::ListExecutorsResponse>, Status> {
-        let request = request.into_inner();
+        let request = admit(request)?;
         let state = self.0.read().await?;
         let executors = state.list_executors(&request.namespace, &request.page_token);
         let keyed = executors.map(|executor| (executor.id.clone(), executor));
         let (executors, next_page_token) = take_page(keyed, page_size(request.page_size));
         let namespace = or_default(&request.namespace);
         let groups =
-            if request.page_token.is_empty() { state.demand(Some(namespace), time::now()) } else { Vec::new() };
+            if request.page_token.is_empty() { state.demand(Some(namespace), self.0.now()) } else { Vec::new() };
         Ok(Response::new(api::ListExecutorsResponse { executors, next_page_token, groups }))
     }
 

@@ -17,6 +17,7 @@ use super::{
     Api,
     calls::{identify, job_name},
     paging::{page_size, parse_token, take_page},
+    scope::admit,
     streams::Stream,
     to_status,
 };
@@ -27,7 +28,7 @@ impl InstanceService for Api {
     type ReadOutputStream = Stream<api::ReadOutputResponse>;
 
     async fn get_instance(&self, request: Request<api::GetInstanceRequest>) -> Result<Response<api::Instance>, Status> {
-        let request = request.into_inner();
+        let request = admit(request)?;
         self.find_instance(or_default(&request.namespace), &request.id, request.first_shard).await.map(Response::new)
     }
 
@@ -36,7 +37,7 @@ impl InstanceService for Api {
         request: Request<api::ListInstancesRequest>,
     ) -> Result<Response<api::ListInstancesResponse>, Status> {
         let size = page_size(request.get_ref().page_size);
-        let query = to_query(request.into_inner(), size + 1)?;
+        let query = to_query(admit(request)?, size + 1)?;
         let live = self.0.read().await?.list_instances(&query);
         // One that ends between the two reads is in both, and the later account wins.
         let found: BTreeMap<_, _> = live.into_iter().chain(self.0.history.instances(query).await?).collect();
@@ -79,14 +80,14 @@ impl InstanceService for Api {
         &self,
         request: Request<api::ReadOutputRequest>,
     ) -> Result<Response<Self::ReadOutputStream>, Status> {
-        super::output::open(self.clone(), request.into_inner()).await.map(Response::new)
+        super::output::open(self.clone(), admit(request)?).await.map(Response::new)
     }
 
     async fn watch_instances(
         &self,
         request: Request<api::WatchInstancesRequest>,
     ) -> Result<Response<Self::WatchInstancesStream>, Status> {
-        super::watch::open(Arc::clone(&self.0), request.into_inner()).await.map(Response::new)
+        super::watch::open(Arc::clone(&self.0), admit(request)?).await.map(Response::new)
     }
 }
 

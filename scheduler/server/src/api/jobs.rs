@@ -14,6 +14,7 @@ use super::{
     job_edits::{only_job, put_many, put_one, with_fire_times},
     off_thread,
     paging::{page_size, take_page},
+    scope::admit,
     to_status,
 };
 
@@ -26,7 +27,7 @@ impl JobService for Api {
     }
 
     async fn get_job(&self, request: Request<api::GetJobRequest>) -> Result<Response<api::Job>, Status> {
-        let request = request.into_inner();
+        let request = admit(request)?;
         let job = self.0.read().await?.get_job(&request.namespace, &request.name).map_err(to_status)?;
         Ok(Response::new(with_fire_times(job)))
     }
@@ -35,7 +36,7 @@ impl JobService for Api {
         &self,
         request: Request<api::ListJobsRequest>,
     ) -> Result<Response<api::ListJobsResponse>, Status> {
-        let request = request.into_inner();
+        let request = admit(request)?;
         let state = self.0.read().await?;
         let jobs = state.list_jobs(&request.namespace, &request.name_prefix, &request.page_token, request.show_deleted);
         let (jobs, next_page_token) = take_page(jobs.map(|job| (job.name.clone(), job)), page_size(request.page_size));
@@ -94,7 +95,8 @@ impl JobService for Api {
         &self,
         request: Request<api::ListGroupsRequest>,
     ) -> Result<Response<api::ListGroupsResponse>, Status> {
-        let groups = self.0.read().await?.list_groups(or_default(&request.get_ref().namespace));
+        let request = admit(request)?;
+        let groups = self.0.read().await?.list_groups(or_default(&request.namespace));
         Ok(Response::new(api::ListGroupsResponse { groups }))
     }
 
@@ -142,7 +144,7 @@ impl JobService for Api {
         &self,
         request: Request<api::ListMissedSpansRequest>,
     ) -> Result<Response<api::ListMissedSpansResponse>, Status> {
-        self.missed_spans(request.into_inner()).await.map(Response::new)
+        self.missed_spans(admit(request)?).await.map(Response::new)
     }
 
     async fn replay_job(&self, request: Request<api::ReplayJobRequest>) -> Result<Response<api::RunsMade>, Status> {

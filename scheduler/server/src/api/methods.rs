@@ -2,13 +2,17 @@
 
 use std::{collections::HashMap, sync::LazyLock};
 
+use quoron_proto::api::token::Role::{self, Admin, Executor, Operator, Viewer};
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
     /// Health and reflection, which reveal nothing about the cluster.
     Open,
     Peer,
-    Executor,
-    Admin,
+    /// The handler checks the namespaces that the request names.
+    Namespace(Role),
+    /// The token must have every namespace.
+    Cluster(Role),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -19,18 +23,30 @@ pub struct Method {
     pub streams_responses: bool,
 }
 
-/// The method at an HTTP/2 path. One that is not listed needs an admin, so nothing is open by oversight.
+/// A method that is not listed needs the cluster's admin, so nothing is open by oversight.
+fn access_to(method: &str) -> Access {
+    match method {
+        "Work" | "WatchLeadership" => Access::Namespace(Executor),
+        "GetJob" | "ListJobs" | "ListGroups" | "ListMissedSpans" | "GetInstance" | "ListInstances" | "ReadOutput"
+        | "WatchInstances" | "ListExecutors" | "GetNamespace" | "ListAuditEvents" | "GetClusterStatus" => {
+            Access::Namespace(Viewer)
+        }
+        "CreateJob" | "UpdateJob" | "DeleteJob" | "RestoreJob" | "PauseJob" | "ResumeJob" | "ApplyJobs"
+        | "TriggerJob" | "BatchTriggerJob" | "ReplayJob" | "BackfillJob" | "CancelBackfill" | "CancelInstance"
+        | "RetryInstance" | "DrainExecutor" | "UpdateNamespace" => Access::Namespace(Operator),
+        "CreateToken" | "ListTokens" | "RevokeToken" => Access::Namespace(Admin),
+        _ => Access::Cluster(Admin),
+    }
+}
+
+/// The method at an HTTP path.
 pub fn at(path: &str) -> Method {
     static PUBLIC: LazyLock<HashMap<String, Method>> = LazyLock::new(|| {
         let methods = quoron_proto::api_pool().services().flat_map(|service| service.methods().collect::<Vec<_>>());
         let entries = methods.map(|method| {
             let entry = Method {
-                access: if matches!(method.name(), "Work" | "WatchLeadership") {
-                    Access::Executor
-                } else {
-                    Access::Admin
-                },
-                on_leader: method.parent_service().name() != "ClusterService" || method.name() == "TransferLeadership",
+                access: access_to(method.name()),
+                on_leader: !matches!(method.name(), "GetClusterStatus" | "WatchLeadership"),
                 streams_requests: method.is_client_streaming(),
                 streams_responses: method.is_server_streaming(),
             };
@@ -44,8 +60,9 @@ pub fn at(path: &str) -> Method {
             "grpc.health.v1.Health"
             | "grpc.reflection.v1.ServerReflection"
             | "grpc.reflection.v1alpha.ServerReflection" => Access::Open,
-            _ => Access::Admin,
+            "metrics" => Access::Cluster(Viewer),
+            _ => Access::Cluster(Admin),
         };
-        Method { access, on_leader: false, streams_requests: true, streams_responses: true }
+        Method { access, on_leader: false, streams_requests: false, streams_responses: false }
     })
 }

@@ -8,7 +8,6 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use quoron_common::time;
 use tonic::service::Routes;
 
 use crate::node::Node;
@@ -19,7 +18,7 @@ pub fn routes(node: Arc<Node>) -> Routes {
 
 async fn render(State(node): State<Arc<Node>>) -> impl IntoResponse {
     let desired = Family::<[(&str, String); 2], Gauge>::default();
-    for demand in node.state.read().await.demand(None, time::now()) {
+    for demand in node.state.read().await.demand(None, node.now()) {
         desired
             .get_or_create(&[("namespace", demand.namespace), ("group", demand.group)])
             .set(demand.desired_executors.into());

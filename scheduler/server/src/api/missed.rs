@@ -32,8 +32,8 @@ impl Api {
 
     pub(super) async fn prepare_backfill(&self, request: &api::BackfillJobRequest) -> Result<Action, Status> {
         let job = self.0.read().await?.get_job(&request.namespace, &request.name).map_err(to_status)?;
-        let (request, rerun) = (request.clone(), request.rerun);
-        let order = off_thread(move || orders::backfill(&job, &request, time::now())).await?.map_err(to_status)?;
+        let (request, rerun, now) = (request.clone(), request.rerun, self.0.now());
+        let order = off_thread(move || orders::backfill(&job, &request, now)).await?.map_err(to_status)?;
         self.finish_order(order, rerun).await
     }
 

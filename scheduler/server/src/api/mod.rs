@@ -1,6 +1,8 @@
 //! The gRPC edge: the layers, in one place, and the public services. They hold no scheduling rule.
 
 mod auth;
+mod backup;
+mod bodies;
 mod calls;
 mod cluster;
 mod errors;
@@ -8,6 +10,7 @@ mod executors;
 mod instances;
 mod job_edits;
 mod jobs;
+mod listener;
 mod methods;
 mod metrics;
 mod missed;
@@ -15,23 +18,25 @@ mod namespaces;
 mod output;
 mod paging;
 mod router;
+mod scope;
+mod status;
 mod streams;
+mod tokens;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
 
 use quoron_common::MAX_MESSAGE_BYTES;
 use quoron_proto::api::{
-    cluster_service_server::ClusterServiceServer, executor_service_server::ExecutorServiceServer,
-    instance_service_server::InstanceServiceServer, job_service_server::JobServiceServer,
-    namespace_service_server::NamespaceServiceServer,
+    auth_service_server::AuthServiceServer, cluster_service_server::ClusterServiceServer,
+    executor_service_server::ExecutorServiceServer, instance_service_server::InstanceServiceServer,
+    job_service_server::JobServiceServer, namespace_service_server::NamespaceServiceServer,
 };
-use tokio::net::TcpListener;
-use tonic::transport::{Server, server::TcpIncoming};
+use tonic::transport::Server;
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-pub use self::errors::to_status;
 use self::{auth::Authenticator, router::Router};
+pub use self::{errors::to_status, listener::Listener};
 use crate::{node::Node, raft::PeerHandler};
 
 /// Implements every public service.
@@ -39,11 +44,11 @@ use crate::{node::Node, raft::PeerHandler};
 struct Api(Arc<Node>);
 
 /// For work that takes milliseconds, which the threads that carry heartbeats cannot spare.
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, tonic::Status> {
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, tonic::Status> {
     tokio::task::spawn_blocking(work).await.map_err(|error| tonic::Status::internal(error.to_string()))
 }
 
-pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()> {
+pub async fn serve(node: Arc<Node>, listener: Listener) -> anyhow::Result<()> {
     let api = Api(Arc::clone(&node));
     let (reporter, health) = tonic_health::server::health_reporter();
     // It starts out as SERVING.
@@ -53,7 +58,7 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
             .register_encoded_file_descriptor_set(quoron_proto::API_DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let authenticator = Arc::new(Authenticator::new(&node.config));
+    let authenticator = Arc::new(Authenticator::new(Arc::clone(&node)));
     let routed = Arc::clone(&node);
     let server = Server::builder()
         .accept_http1(true)
@@ -69,12 +74,13 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
         .add_service(InstanceServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ExecutorServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(NamespaceServiceServer::new(api.clone()))
+        .add_service(AuthServiceServer::new(api.clone()))
         .add_service(ClusterServiceServer::new(api))
         .add_service(PeerHandler::service(Arc::clone(&node)))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
+        .serve_with_incoming(listener.connections());
     tokio::select! {
         result = server => Ok(result?),
         result = report_health(&node, reporter) => result,

@@ -1,14 +1,19 @@
 //! `NamespaceService`.
 
 use quoron_common::or_default;
-use quoron_core::spec;
+use quoron_core::{access, spec};
 use quoron_proto::{
-    api::{self, namespace_service_server::NamespaceService},
+    api::{self, namespace_service_server::NamespaceService, token::Role},
     store::{self, command::Action},
 };
 use tonic::{Request, Response, Status};
 
-use super::{Api, calls::identify, to_status};
+use super::{
+    Api,
+    calls::identify,
+    scope::{admit, token_of},
+    to_status,
+};
 
 #[tonic::async_trait]
 impl NamespaceService for Api {
@@ -16,13 +21,20 @@ impl NamespaceService for Api {
         &self,
         request: Request<api::GetNamespaceRequest>,
     ) -> Result<Response<api::Namespace>, Status> {
-        Ok(Response::new(self.0.read().await?.get_namespace(checked(&request.get_ref().name)?)))
+        let request = admit(request)?;
+        Ok(Response::new(self.0.read().await?.get_namespace(checked(&request.name)?)))
     }
 
     async fn update_namespace(
         &self,
         request: Request<api::UpdateNamespaceRequest>,
     ) -> Result<Response<api::Namespace>, Status> {
+        if request.get_ref().quota.is_some() {
+            let token = token_of(&request)?;
+            access::check_role(&token, Role::Admin)
+                .and(access::check_namespace(&token, access::ALL))
+                .map_err(to_status)?;
+        }
         let (call, request) = identify(request, |request| &request.request_id)?;
         let update = store::UpdateNamespace {
             name: checked(&request.name)?.to_owned(),

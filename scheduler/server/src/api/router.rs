@@ -5,28 +5,26 @@
 
 use std::{
     convert::Infallible,
-    pin::Pin,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
-use bytes::Bytes;
-use futures::{StreamExt, future::BoxFuture};
+use futures::future::BoxFuture;
 use http::{HeaderValue, Request, Response, request::Parts};
-use http_body::Frame;
-use http_body_util::{BodyExt, BodyStream, Full, LengthLimitError, Limited, StreamBody};
-use parking_lot::Mutex;
-use quoron_common::{MAX_MESSAGE_BYTES, client::root_cause, credentials::unique_id};
+use http_body_util::BodyExt;
+use quoron_common::credentials::unique_id;
+use quoron_proto::api::token::Role;
 use tokio::sync::watch;
 use tonic::{Code, Status, body::Body};
 use tower::{Service, ServiceExt};
 
 use super::{
-    auth::Authenticator,
+    auth::{Authenticator, Caller},
+    bodies::{self, Replayable},
     calls::CALL_ID_HEADER,
     errors::to_plain_http,
-    methods::{self, Method},
+    methods::{self, Access, Method},
 };
 use crate::{
     leader::lost_leadership,
@@ -85,9 +83,34 @@ where
         Self { node, authenticator, services }
     }
 
-    async fn route(self, request: Request<Body>) -> Result<Response<Body>, Status> {
+    async fn route(self, mut request: Request<Body>) -> Result<Response<Body>, Status> {
         let method = methods::at(request.uri().path());
-        self.authenticator.check(request.headers(), method.access)?;
+        let Some(caller) = self.authenticator.check(request.headers(), method.access).await? else {
+            return Ok(self.serve_here(request).await);
+        };
+        request.extensions_mut().insert(caller.clone());
+        if !method.streams_responses {
+            return self.dispatch(request, method).await;
+        }
+        let counted = self.authenticator.count_stream(&caller, method.access == Access::Namespace(Role::Executor))?;
+        let withdrawal = || Arc::clone(&self.authenticator).withdrawal(caller.clone());
+        // A client that does not read would not be stopped by the end of its responses.
+        if method.streams_requests {
+            request = request.map(|body| bodies::until(body, withdrawal()));
+        }
+        let (response, withdrawn) = (self.dispatch(request, method).await?, withdrawal());
+        if response.headers().contains_key(Status::GRPC_STATUS) {
+            return Ok(response);
+        }
+        Ok(response.map(|body| {
+            bodies::until(body, async move {
+                let _counted = counted;
+                withdrawn.await
+            })
+        }))
+    }
+
+    async fn dispatch(&self, request: Request<Body>, method: Method) -> Result<Response<Body>, Status> {
         if !method.on_leader {
             return Ok(self.serve_here(request).await);
         }
@@ -99,8 +122,11 @@ where
         let body = Replayable::new(body, method).await?;
         // With a deadline, the server's own timeout ends the call.
         let hold = if parts.headers.contains_key("grpc-timeout") { Duration::MAX } else { DEFAULT_HOLD };
-        let no_leader =
-            || Status::unavailable("the cluster has no leader; a majority of its nodes must be up and in touch");
+        let no_leader = || {
+            Status::unavailable(
+                "the cluster has no leader; a majority of its nodes must be up and in touch (if their disks are lost, see `quoron cluster recover`)",
+            )
+        };
         tokio::time::timeout(hold, self.reach_leader(&parts, &body, method, is_forwarded))
             .await
             .map_err(|_| no_leader())?
@@ -139,6 +165,11 @@ where
         mut routes: watch::Receiver<Route>,
     ) -> Option<Response<Body>> {
         if route.is_local {
+            // Only a leader that has applied its log knows of every revocation.
+            self.node.leading().await.ok()?;
+            if let Err(status) = self.authenticator.check_still_valid(request.extensions().get::<Caller>()?) {
+                return Some(status.into_http());
+            }
             return Some(self.serve_here(request).await);
         }
         let channel = self.node.peers.channel(route.leader.as_ref()?, Lane::Forwarding);
@@ -151,14 +182,11 @@ where
             return Some(Response::from_parts(head, Body::new(body.collect().await.ok()?)));
         }
         // A frozen leader would never end the stream itself.
-        let frames = BodyStream::new(body).take_until(async move { routes.changed().await });
-        let frames =
-            frames.chain(futures::stream::once(async { Err(lost_leadership()) })).scan(false, |ended, frame| {
-                let frame = (!*ended).then(|| frame.or_else(|status| unavailable_trailers(&status)));
-                *ended = !matches!(&frame, Some(Ok(frame)) if frame.is_data());
-                std::future::ready(frame)
-            });
-        Some(Response::from_parts(head, Body::new(StreamBody::new(frames))))
+        let rerouted = async move {
+            let _ = routes.changed().await;
+            lost_leadership()
+        };
+        Some(Response::from_parts(head, bodies::until(body, rerouted)))
     }
 
     async fn serve_here(&self, request: Request<Body>) -> Response<Body> {
@@ -172,58 +200,4 @@ fn is_unavailable(response: &Response<Body>) -> bool {
         .headers()
         .get(Status::GRPC_STATUS)
         .is_some_and(|code| Code::from_bytes(code.as_bytes()) == Code::Unavailable)
-}
-
-fn unavailable_trailers(cause: &Status) -> Result<Frame<Bytes>, Status> {
-    let mut trailers = http::HeaderMap::new();
-    Status::unavailable(root_cause(cause)).add_header(&mut trailers)?;
-    Ok(Frame::trailers(trailers))
-}
-
-/// A request's body, for more than one try.
-enum Replayable {
-    Whole(Bytes),
-    /// A stream can be offered again only until somebody starts to read it.
-    Unread(Arc<Mutex<Option<Body>>>),
-}
-
-impl Replayable {
-    async fn new(body: Body, method: Method) -> Result<Self, Status> {
-        if method.streams_requests {
-            return Ok(Self::Unread(Arc::new(Mutex::new(Some(body)))));
-        }
-        let frame_header_bytes = 5;
-        match Limited::new(body, MAX_MESSAGE_BYTES + frame_header_bytes).collect().await {
-            Ok(body) => Ok(Self::Whole(body.to_bytes())),
-            Err(error) if error.is::<LengthLimitError>() => {
-                Err(Status::out_of_range(format!("the request is larger than {} MiB", MAX_MESSAGE_BYTES >> 20)))
-            }
-            Err(error) => Err(Status::from_error(error)),
-        }
-    }
-
-    fn copy(&self) -> Option<Body> {
-        match self {
-            Self::Whole(bytes) => Some(Body::new(Full::new(bytes.clone()))),
-            Self::Unread(shared) => {
-                shared.lock().is_some().then(|| Body::new(Offered { shared: Arc::clone(shared), taken: None }))
-            }
-        }
-    }
-}
-
-/// Takes the shared body when it is first read.
-struct Offered {
-    shared: Arc<Mutex<Option<Body>>>,
-    taken: Option<Body>,
-}
-
-impl http_body::Body for Offered {
-    type Data = Bytes;
-    type Error = Status;
-
-    fn poll_frame(self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Self { shared, taken } = self.get_mut();
-        Pin::new(taken.get_or_insert_with(|| shared.lock().take().unwrap_or_default())).poll_frame(context)
-    }
 }

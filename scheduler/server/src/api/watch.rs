@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use prost::Message;
 use quoron_common::or_default;
-use quoron_core::Invalid;
+use quoron_core::{Invalid, cluster::show_id};
 use quoron_proto::api;
 use tokio::sync::broadcast::{self, error::TryRecvError};
 use tonic::Status;
@@ -16,7 +16,7 @@ use super::{
     streams::{Responses, Stream, while_leading},
     to_status,
 };
-use crate::{node::Node, raft::show_id};
+use crate::node::Node;
 
 /// How many records one turn looks at.
 const RECORDS_IN_A_TURN: usize = 2000;

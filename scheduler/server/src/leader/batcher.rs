@@ -6,14 +6,14 @@ use futures::StreamExt;
 use openraft::{Instant as _, raft::WriteOption};
 use prost::Message;
 use quoron_common::time;
-use quoron_core::{Effects, Invalid, Outcome, Planner};
+use quoron_core::{Effects, Invalid, Outcome, Planner, clock::Reading};
 use quoron_proto::store::{self, reply};
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{Leading, Proposal, leases};
 use crate::{
     node::Node,
-    raft::{EncodedBatch, Types},
+    raft::{self, EncodedBatch, Types},
     storage::RECEIPT_LIFE,
 };
 
@@ -21,6 +21,8 @@ use crate::{
 const BATCH_BYTES: usize = 256 << 10;
 /// A leader that has not heard from a majority for this long lets its executors go and look for another.
 const QUORUM_SILENCE: Duration = Duration::from_secs(1);
+/// How long a leader whose clock is wrong goes by the majority's, if nobody has taken over.
+const BETWEEN_HANDOVERS: Duration = Duration::from_secs(2);
 
 pub struct Batcher<'a> {
     node: &'a Node,
@@ -32,6 +34,7 @@ pub struct Batcher<'a> {
     only_this_term: WriteOption<Types>,
     planner: Planner,
     next_tick: Instant,
+    next_handover: Instant,
 }
 
 impl<'a> Batcher<'a> {
@@ -40,9 +43,23 @@ impl<'a> Batcher<'a> {
         let Ok(leader) = node.raft.as_leader() else { return Ok(()) };
         let only_this_term = WriteOption::expect_leader(leader.to_committed_leader_id());
         let (planner, next_tick) = (Planner::default(), Instant::now());
-        let mut batcher = Self { node, leading, queue, held_back: None, only_this_term, planner, next_tick };
+        let mut batcher = Self {
+            node,
+            leading,
+            queue,
+            held_back: None,
+            only_this_term,
+            planner,
+            next_tick,
+            next_handover: next_tick,
+        };
         // Once an entry of its own is applied, so is every entry before it.
-        if batcher.commit(store::Batch::default()).await.is_none() {
+        let rise = raft::members::version_rise(node, &node.last_survey.borrow());
+        if batcher
+            .commit(store::Batch { commands: Vec::from_iter(rise.map(Into::into)), ..Default::default() })
+            .await
+            .is_none()
+        {
             return Ok(());
         }
         node.leading.send_replace(Some(leading.clone()));
@@ -58,11 +75,11 @@ impl<'a> Batcher<'a> {
     async fn keep_committing(&mut self) -> io::Result<()> {
         loop {
             let review_leases = self.wait_for_work().await;
+            let now = self.checked_time().await;
             let proposals = self.take_proposals()?;
             let (mut commands, mut replies) = (Vec::new(), Vec::new());
             let batch = {
                 let state = self.node.state.read().await;
-                let now = time::now();
                 if review_leases {
                     commands = self.leading.leases.lock().review(&state);
                 }
@@ -88,14 +105,41 @@ impl<'a> Batcher<'a> {
         }
     }
 
+    /// A leader whose clock the majority does not share hands over before it plans anything.
+    async fn checked_time(&mut self) -> time::Millis {
+        let mut has_asked = false;
+        loop {
+            match self.node.read_clock() {
+                Some(Reading::Outvoted(_)) if has_asked && self.next_handover <= Instant::now() => {
+                    tracing::warn!("this node's clock differs from the majority's, so it hands leadership over");
+                    let _ = raft::hand_over(self.node, None).await;
+                    self.next_handover = Instant::now() + BETWEEN_HANDOVERS;
+                }
+                Some(reading) if !matches!(reading, Reading::Outvoted(_)) || self.next_handover > Instant::now() => {
+                    return reading.time();
+                }
+                // The others' clocks may have stepped too.
+                _ => {
+                    if std::mem::replace(&mut has_asked, true) {
+                        tokio::time::sleep(Duration::from_millis(20)).await;
+                    }
+                    self.node.survey(false).await;
+                }
+            }
+        }
+    }
+
     /// Returns whether the leases need a review.
     async fn wait_for_work(&mut self) -> bool {
         let wait = {
             let state = self.node.state.read().await;
             // The tick ends a long sleep, so a step of the wall clock is noticed.
-            state
-                .next_wake()
-                .map_or(Duration::MAX, |wake| if wake <= state.now() { Duration::ZERO } else { time::until(wake) })
+            match (state.next_wake(), self.node.read_clock()) {
+                (Some(wake), _) if wake <= state.now() => Duration::ZERO,
+                (Some(wake), Some(Reading::Sound(_))) => time::until(wake),
+                (Some(wake), Some(Reading::Outvoted(now))) => time::to_std(wake - now),
+                _ => Duration::MAX,
+            }
         };
         let mut changed = futures::FutureExt::now_or_never(self.leading.leases_changed.notified()).is_some();
         if !changed && self.held_back.is_none() && !wait.is_zero() {
@@ -148,7 +192,7 @@ impl<'a> Batcher<'a> {
 
 /// The answer to a call that has been made before.
 pub fn first_outcome(node: &Node, call: &store::Call) -> io::Result<Option<Outcome>> {
-    let receipt = node.history.receipt(&call.key)?.filter(|receipt| time::now() - receipt.time <= RECEIPT_LIFE);
+    let receipt = node.history.receipt(&call.key)?.filter(|receipt| node.now() - receipt.time <= RECEIPT_LIFE);
     Ok(receipt.map(|receipt| match receipt.call.as_ref() == Some(call) {
         true => Ok(receipt.reply.unwrap_or_default()),
         false => Err(Invalid::new("request_id", "it was already used for a different request").into()),

@@ -10,6 +10,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use quoron_common::LEASE;
 use quoron_core::State;
 use quoron_proto::{
     api,
@@ -20,7 +21,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 pub const TICK: Duration = Duration::from_millis(250);
 /// Three missed heartbeats, and a tick to spare for the third.
 const TICKS_UNTIL_UNREACHABLE: u32 = 13;
-const TICKS_IN_A_LEASE: u32 = 40;
+const TICKS_IN_A_LEASE: u32 = LEASE as u32 / TICK.as_millis() as u32;
 
 #[derive(Default)]
 pub struct Leases(HashMap<u64, Lease>);
@@ -45,6 +46,8 @@ pub struct OutputRequest {
 pub struct Pulse {
     pub silent_ticks: u32,
     pub closed: bool,
+    /// Its deregistration is on its way, so no heartbeat renews its lease.
+    pub expired: bool,
     /// `None` until the stream says.
     pub heartbeat: Option<api::Heartbeat>,
 }
@@ -95,13 +98,14 @@ impl Leases {
         for (executor, id, known) in state.executor_health() {
             let inherited = || Lease::new(Pulse { closed: known.unreachable, ..Pulse::default() });
             let lease = earlier.remove(&executor).unwrap_or_else(inherited);
-            let pulse = lease.pulse.lock();
+            let mut pulse = lease.pulse.lock();
+            pulse.expired |= pulse.silent_ticks > TICKS_IN_A_LEASE;
             let health = store::Health {
                 unreachable: pulse.closed || pulse.silent_ticks >= TICKS_UNTIL_UNREACHABLE,
                 draining: pulse.heartbeat.as_ref().map_or(known.draining, |heard| heard.draining),
                 unhealthy: pulse.heartbeat.as_ref().map_or(&known.unhealthy, |heard| &heard.unhealthy).clone(),
             };
-            if pulse.silent_ticks > TICKS_IN_A_LEASE {
+            if pulse.expired {
                 tracing::warn!(executor = id, "an executor's lease has ended");
                 actions.push(Action::Deregister(store::Deregister { executor, ..Default::default() }));
             } else if health != *known {

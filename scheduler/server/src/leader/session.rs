@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use prost::Message;
-use quoron_core::{Rejection, spec, view::Outbox};
+use quoron_core::{Rejection, access, cluster::show_id, spec, view::Outbox};
 use quoron_proto::{
     api::{self, work_request},
     store::{self, command::Action, reply},
@@ -19,7 +19,7 @@ use super::{
     leases::{OutputRequest, Pulse},
     lost_leadership,
 };
-use crate::{api::to_status, node::Node, raft::show_id};
+use crate::{api::to_status, node::Node};
 
 /// Results are gathered into one command up to this size.
 const REPORT_BYTES: usize = 64 << 10;
@@ -31,11 +31,12 @@ type Responses = mpsc::Sender<Result<api::WorkResponse, Status>>;
 pub fn open_session(
     node: Arc<Node>,
     leading: Leading,
+    token: Arc<api::Token>,
     requests: Streaming<api::WorkRequest>,
 ) -> ReceiverStream<Result<api::WorkResponse, Status>> {
     let (responses, stream) = mpsc::channel(2);
     tokio::spawn(async move {
-        if let Err(status) = serve(&node, leading, requests, &responses).await {
+        if let Err(status) = serve(&node, leading, &token, requests, &responses).await {
             let _ = tokio::time::timeout(TIME_TO_REGISTER, responses.send(Err(status))).await;
         }
     });
@@ -45,6 +46,7 @@ pub fn open_session(
 async fn serve(
     node: &Node,
     leading: Leading,
+    token: &api::Token,
     mut requests: Streaming<api::WorkRequest>,
     responses: &Responses,
 ) -> Result<(), Status> {
@@ -53,6 +55,8 @@ async fn serve(
         return Err(Status::invalid_argument("the first message of the stream must be `register`"));
     };
     let mut register = spec::check_registration(register).map_err(to_status)?;
+    access::check_executor(token, &register).map_err(to_status)?;
+    register.token_name.clone_from(&token.name);
     let cluster_id = show_id(node.directory.cluster_id());
     if register.cluster_id != cluster_id {
         (register.last_token, register.held_tokens) = (0, Vec::new());
@@ -82,6 +86,10 @@ async fn serve(
     result
 }
 
+fn lease_ended() -> Status {
+    Status::unavailable("the executor's lease has ended")
+}
+
 struct Session<'a> {
     node: &'a Node,
     leading: Leading,
@@ -107,7 +115,8 @@ impl Session<'_> {
                 bytes += request.encoded_len() + 1;
                 match request.message {
                     Some(work_request::Message::Heartbeat(heartbeat)) => {
-                        self.note(heartbeat);
+                        response.renewed_lease = response.renewed_lease.max(heartbeat.lease_request);
+                        self.note(heartbeat)?;
                         response.heartbeat = true;
                     }
                     Some(work_request::Message::Reports(more)) => {
@@ -136,6 +145,10 @@ impl Session<'_> {
                 let report = store::Report { executor: self.executor, reports: Some(reports) };
                 self.leading.propose(Action::Report(report).into()).await?.map_err(to_status)?;
             }
+            if response.renewed_lease != 0 {
+                // Another leader may have counted this executor's silence since long before the heartbeat came.
+                drop(self.node.read().await?);
+            }
             if response.heartbeat || !response.acknowledged_tokens.is_empty() {
                 self.send(response).await?;
             }
@@ -143,13 +156,16 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn note(&self, heartbeat: api::Heartbeat) {
-        let heartbeat = spec::check_heartbeat(heartbeat);
-        let heard = Pulse { silent_ticks: 0, closed: false, heartbeat: Some(heartbeat.clone()) };
-        let earlier = std::mem::replace(&mut *self.pulse.lock(), heard);
+    fn note(&self, heartbeat: api::Heartbeat) -> Result<(), Status> {
+        let (heartbeat, mut pulse) = (spec::check_heartbeat(heartbeat), self.pulse.lock());
+        if pulse.expired {
+            return Err(lease_ended());
+        }
+        let earlier = std::mem::replace(&mut *pulse, Pulse { heartbeat: Some(heartbeat.clone()), ..Pulse::default() });
         if earlier.heartbeat.unwrap_or_default() != heartbeat {
             self.leading.leases_changed.notify_one();
         }
+        Ok(())
     }
 
     /// Passes requests for output on, one at a time, so that readers cannot crowd out the executor's work.
@@ -177,7 +193,7 @@ impl Session<'_> {
         loop {
             wake.mark_unchanged();
             let response = outbox.take(&*self.node.state.read().await).map_err(|rejection| match rejection {
-                Rejection::Stale => Status::unavailable("the executor's lease has ended"),
+                Rejection::Stale => lease_ended(),
                 rejection => to_status(rejection),
             })?;
             if wake.has_changed().is_err() {

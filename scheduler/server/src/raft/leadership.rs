@@ -2,11 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
+use anyhow::Context;
 use openraft::{ServerState, async_runtime::WatchReceiver};
 use quoron_common::client::Address;
+use quoron_core::clock::TOLERANCE;
 use tonic::Status;
 
-use crate::{leader::lost_leadership, node::Node};
+use crate::{leader::lost_leadership, node::Node, storage::DataDir};
 
 /// Where calls must go, as far as this node knows.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,13 +36,14 @@ pub async fn follow_leadership(node: Arc<Node>) -> anyhow::Result<()> {
             node.route.send_replace(route);
         }
         if metrics.changed().await.is_err() {
-            node.raft.metrics().borrow_watched().running_state.clone()?;
+            let stopped = node.raft.metrics().borrow_watched().running_state.clone();
+            stopped.with_context(|| DataDir::unusable(node.directory.path()))?;
             anyhow::bail!("Raft has stopped");
         }
     }
 }
 
-/// Makes `to` the leader, or else the follower that is furthest on. Returns the new leader.
+/// Makes `to` the leader, or else the follower that is best placed for it. Returns the new leader.
 pub async fn hand_over(node: &Node, to: Option<Address>) -> Result<Address, Status> {
     let metrics = node.raft.metrics().borrow_watched().clone();
     let (progress, heartbeats) = metrics.replication.zip(metrics.heartbeat).ok_or_else(lost_leadership)?;
@@ -48,7 +51,12 @@ pub async fn hand_over(node: &Node, to: Option<Address>) -> Result<Address, Stat
     let target = match &to {
         Some(to) => members.voter_ids().find(|id| members.get_node(id).is_some_and(|node| node.addr == to.to_string())),
         None => {
-            members.voter_ids().filter(|id| *id != metrics.id).max_by_key(|id| (progress.get(id), heartbeats.get(id)))
+            let removed = node.settings.borrow().removed_nodes.clone();
+            let is_fit = |id: &u64| {
+                !removed.contains(id) && node.clock_offset(*id).is_none_or(|offset| offset.abs() <= TOLERANCE)
+            };
+            let others = members.voter_ids().filter(|id| *id != metrics.id);
+            others.filter(is_fit).max_by_key(|id| (progress.get(id), heartbeats.get(id)))
         }
     };
     let target = target.ok_or_else(|| Status::failed_precondition("there is no such voting member to hand over to"))?;
@@ -57,10 +65,9 @@ pub async fn hand_over(node: &Node, to: Option<Address>) -> Result<Address, Stat
     }
     // A transfer stops all writes until it ends, so it must not be aimed at a node that is down.
     let address = members.get_node(&target).map(|member| &*member.addr).unwrap_or_default();
-    node.peers
-        .identify(address)
-        .await
-        .map_err(|_| Status::failed_precondition(format!("{address} does not answer")))?;
+    if !node.ask(address, false).await.is_ok_and(|answer| answer.node == target) {
+        return Err(Status::failed_precondition(format!("{address} does not answer")));
+    }
 
     let mut route = node.route.subscribe();
     node.raft.trigger().transfer_leader(target).await.map_err(|_| lost_leadership())?;

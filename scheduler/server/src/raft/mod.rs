@@ -1,9 +1,11 @@
 //! Consensus: openraft's settings, its transport, and who leads.
 
-mod founding;
+mod belonging;
 mod leadership;
+pub mod members;
 mod network;
 mod service;
+mod survey;
 pub mod wire;
 
 use std::{fmt, sync::Arc};
@@ -12,10 +14,11 @@ use bytes::Bytes;
 use openraft::SnapshotPolicy;
 
 pub use self::{
-    founding::found_cluster,
+    belonging::keep_belonging,
     leadership::{Route, follow_leadership, hand_over},
     network::{Lane, Peers, peer_token},
     service::PeerHandler,
+    survey::Survey,
 };
 use crate::{Config, node::Node, storage::Machine};
 
@@ -46,11 +49,6 @@ impl fmt::Debug for EncodedBatch {
     }
 }
 
-/// A node's or a cluster's id, as users see it.
-pub fn show_id(id: u64) -> String {
-    if id == 0 { String::new() } else { format!("{id:016x}") }
-}
-
 pub fn settings(config: &Config) -> anyhow::Result<Arc<openraft::Config>> {
     let settings = openraft::Config {
         heartbeat_interval: 60,
@@ -61,6 +59,8 @@ pub fn settings(config: &Config) -> anyhow::Result<Arc<openraft::Config>> {
         enable_pre_vote: Some(true),
         // A former leader that restarts would otherwise campaign at once, against its successor.
         enable_leader_restore: Some(false),
+        // A follower whose disk has cut its log short gets the entries again, instead of never catching up.
+        allow_log_reversion: Some(true),
         broadcast_submitted_on_append: Some(true),
         // The policy counts entries, which differ in size ten-thousandfold. `take_snapshots` counts bytes.
         snapshot_policy: SnapshotPolicy::Never,

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use quoron_common::{
     client::{Address, Transport, is_transient, root_cause},
     credentials::{Bearer, Secret},
+    tls::ClientTls,
 };
 use quoron_proto::peer::{self, peer_service_client::PeerServiceClient};
 use sha2::{Digest, Sha256};
@@ -23,7 +24,10 @@ use tokio_util::io::ReaderStream;
 use tonic::{Request, Status, transport::Channel};
 
 use super::{Snapshot, Types, Vote, wire::Wire};
-use crate::{Config, storage::DataDir};
+use crate::{
+    Config,
+    storage::{DataDir, snapshot_file},
+};
 
 /// Names the cluster and the node that a call is meant for, because an address may come to mean another.
 pub const TARGET_HEADER: &str = "quoron-target";
@@ -51,16 +55,23 @@ pub struct Peers {
     bearer: Bearer,
     directory: Arc<DataDir>,
     own_address: Address,
+    tls: ClientTls,
 }
 
 impl Peers {
-    pub fn new(config: &Config, directory: Arc<DataDir>) -> Self {
+    pub fn new(config: &Config, directory: Arc<DataDir>) -> io::Result<Self> {
         let bearer = Bearer::new(&peer_token(&config.cluster_secret));
-        Self { channels: Arc::default(), bearer, directory, own_address: config.advertise.clone() }
+        Ok(Self {
+            channels: Arc::default(),
+            bearer,
+            directory,
+            own_address: config.advertise.clone(),
+            tls: config.tls.client()?,
+        })
     }
 
     pub fn channel(&self, address: &Address, lane: Lane) -> Channel {
-        self.channels.lock().entry((address.clone(), lane)).or_insert_with(|| address.channel()).clone()
+        self.channels.lock().entry((address.clone(), lane)).or_insert_with(|| address.channel(&self.tls)).clone()
     }
 
     pub fn client(&self, address: &str, lane: Lane) -> Result<PeerServiceClient<Transport>, Status> {
@@ -78,10 +89,13 @@ impl Peers {
         request
     }
 
-    pub async fn identify(&self, address: &str) -> Result<peer::IdentifyResponse, Status> {
+    pub async fn identify(&self, address: &str, with_disk: bool) -> Result<peer::IdentifyResponse, Status> {
         let mut client = self.client(address, Lane::Heartbeat)?;
-        let reply =
-            tokio::time::timeout(std::time::Duration::from_secs(1), client.identify(peer::IdentifyRequest {})).await;
+        let reply = tokio::time::timeout(
+            std::time::Duration::from_secs(1),
+            client.identify(peer::IdentifyRequest { with_disk }),
+        )
+        .await;
         Ok(reply.map_err(|_| Status::unavailable("no answer within a second"))??.into_inner())
     }
 
@@ -131,8 +145,16 @@ impl Link {
     }
 
     async fn send_snapshot(&self, vote: Vote, file: File) -> Result<SnapshotResponse<Types>, Status> {
+        // Raft tries again and again while a node is down, which must not cost a read of the file each time.
+        if self.peers.identify(&self.address, false).await?.node != self.target {
+            return Err(Status::unavailable("another node answers there"));
+        }
         let (vote, address) = (Some(vote.to_wire()), self.peers.own_address.to_string());
         let first = peer::InstallSnapshotRequest { vote, address, ..Default::default() };
+        // Damage is this node's fault, and would keep the other from ever catching up.
+        let file = crate::api::off_thread(|| snapshot_file::verified(file)).await?;
+        let raise = |error: &io::Error| self.peers.directory.faults.raise(format!("cannot read the snapshot: {error}"));
+        let (_, file) = file.inspect_err(raise)?;
         // After a read error the file arrives short, and its checksum refuses it.
         let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 << 10);
         let chunks = tokio_stream::StreamExt::map_while(chunks, io::Result::ok);

@@ -1,30 +1,23 @@
 //! Answering other nodes.
 
-use std::{io::Seek, sync::Arc};
+use std::{io, sync::Arc};
 
 use futures::{StreamExt, stream::BoxStream};
-use openraft::{
-    ServerState,
-    async_runtime::WatchReceiver,
-    raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest},
-};
-use quoron_proto::{
-    api::{self, node::Role},
-    peer::{
-        self,
-        peer_service_server::{PeerService, PeerServiceServer},
-    },
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
+use quoron_proto::peer::{
+    self,
+    peer_service_server::{PeerService, PeerServiceServer},
 };
 use tokio::io::AsyncWriteExt;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{
-    Lane, LogId, Snapshot, Vote,
+    Lane, Snapshot, Vote, members,
     network::{MAX_PEER_MESSAGE_BYTES, TARGET_HEADER},
-    show_id,
     wire::Wire,
 };
-use crate::{node::Node, storage::snapshot_file};
+use crate::{api::off_thread, node::Node, storage::snapshot_file};
 
 pub struct PeerHandler(Arc<Node>);
 
@@ -54,8 +47,8 @@ impl PeerHandler {
         let request = peer::CopyHistoryRequest { after: history.last_position().await?, through };
         let mut parts =
             peers.client(address, Lane::Snapshot)?.copy_history(peers.request(from, request)).await?.into_inner();
-        while let Some(part) = parts.message().await? {
-            history.store_copy(part).await?;
+        while let Some(response) = parts.message().await? {
+            history.store_copy(response.part.unwrap_or_default()).await?;
         }
         Ok(())
     }
@@ -70,34 +63,15 @@ impl PeerService for PeerHandler {
     type AppendStream = BoxStream<'static, Result<peer::AppendResponse, Status>>;
     type CopyHistoryStream = BoxStream<'static, Result<peer::CopyHistoryResponse, Status>>;
 
-    async fn identify(&self, _: Request<peer::IdentifyRequest>) -> Result<Response<peer::IdentifyResponse>, Status> {
-        let Node { raft, directory, config, .. } = &*self.0;
-        let metrics = raft.metrics().borrow_watched().clone();
-        let index = |id: Option<LogId>| id.map_or(0, |id| id.index);
-        let role = match metrics.state {
-            ServerState::Leader => Role::Leader,
-            ServerState::Follower => Role::Follower,
-            ServerState::Candidate => Role::Candidate,
-            ServerState::Learner => Role::Learner,
-            ServerState::Shutdown => Role::Unreachable,
-        };
-        let status = api::Node {
-            id: show_id(directory.node_id()),
-            address: config.advertise.to_string(),
-            role: role.into(),
-            applied_index: index(metrics.last_applied),
-            snapshot_index: index(metrics.snapshot),
-            purged_index: index(metrics.purged),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            ..Default::default()
-        };
-        Ok(Response::new(peer::IdentifyResponse {
-            node: directory.node_id(),
-            cluster: directory.cluster_id(),
-            peers: config.peers.iter().map(ToString::to_string).collect(),
-            status: Some(status),
-            term: metrics.current_term,
-        }))
+    async fn identify(
+        &self,
+        request: Request<peer::IdentifyRequest>,
+    ) -> Result<Response<peer::IdentifyResponse>, Status> {
+        self.0.identify(request.get_ref().with_disk).await.map(Response::new)
+    }
+
+    async fn join(&self, request: Request<peer::JoinRequest>) -> Result<Response<peer::JoinResponse>, Status> {
+        members::admit(&self.0, request.into_inner()).await.map(Response::new)
     }
 
     async fn append(
@@ -144,19 +118,15 @@ impl PeerService for PeerHandler {
         let mut messages = self.accept(request)?;
         let first = messages.message().await?.unwrap_or_default();
         let vote = Vote::required(first.vote)?;
-        let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(self.0.directory.path())?);
+        let raise = |error: &io::Error| self.0.directory.faults.raise(format!("cannot store a snapshot: {error}"));
+        let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(self.0.directory.path()).inspect_err(raise)?);
         while let Some(message) = messages.message().await? {
-            file.write_all(&message.chunk).await?;
+            file.write_all(&message.chunk).await.inspect_err(raise)?;
         }
-        file.flush().await?;
-        let mut file = file.into_std().await;
+        file.flush().await.inspect_err(raise)?;
+        let file = file.into_std().await;
         // A bad file is refused here: once Raft has it, a failure stops the node.
-        let verify = move || {
-            file.rewind()?;
-            let header = snapshot_file::read(&file, |_| Ok(()))?;
-            file.rewind().map(|()| (header, file))
-        };
-        let (header, file) = tokio::task::spawn_blocking(verify).await.map_err(stopped)??;
+        let (header, file) = off_thread(|| snapshot_file::verified(file)).await??;
 
         self.copy_history(vote.leader_id.node_id, &first.address, header.archived).await?;
         let snapshot = Snapshot { meta: snapshot_file::meta_of(header)?, snapshot: file };
@@ -170,6 +140,8 @@ impl PeerService for PeerHandler {
     ) -> Result<Response<Self::CopyHistoryStream>, Status> {
         let request = self.accept(request)?;
         let parts = self.0.history.copy(request.after, request.through).await?;
-        Ok(Response::new(parts.map(|part| Ok(part?)).boxed()))
+        Ok(Response::new(
+            ReceiverStream::new(parts).map(|part| Ok(peer::CopyHistoryResponse { part: Some(part?) })).boxed(),
+        ))
     }
 }

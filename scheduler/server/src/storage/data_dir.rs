@@ -2,15 +2,17 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
 use parking_lot::Mutex;
-use prost::Message;
-use quoron_common::credentials::random_bytes;
+use quoron_common::{credentials::random_bytes, time::Millis};
 use quoron_proto::store::Identity;
+use tokio::sync::watch;
+
+use super::frames::{FrameReader, FrameWriter};
 
 /// The version of every format in the directory.
 pub const FORMAT: u32 = 1;
@@ -21,6 +23,21 @@ pub struct DataDir {
     identity: Mutex<Identity>,
     /// Locked for as long as the node runs.
     handle: File,
+    pub faults: Faults,
+}
+
+/// Why the node must stop, wherever that was noticed. The first cause is kept.
+#[derive(Clone, Default)]
+pub struct Faults(watch::Sender<Option<String>>);
+
+impl Faults {
+    pub fn raise(&self, cause: String) {
+        self.0.send_if_modified(|first| first.is_none() && first.replace(cause).is_none());
+    }
+
+    pub async fn first(&self) -> String {
+        self.0.subscribe().wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone()).unwrap_or_default()
+    }
 }
 
 /// Never zero, which stands for none.
@@ -29,12 +46,13 @@ pub fn random_id() -> u64 {
 }
 
 pub fn check_format(format: u32) -> io::Result<()> {
-    if format == FORMAT {
-        return Ok(());
+    match format {
+        FORMAT => Ok(()),
+        0 => Err(io::Error::other("it is damaged: it names no format")),
+        _ => Err(io::Error::other(format!(
+            "it has format {format}, and this release reads format {FORMAT}; use a newer release"
+        ))),
     }
-    Err(io::Error::other(format!(
-        "it has format {format}, and this release reads format {FORMAT}; use a newer release"
-    )))
 }
 
 impl DataDir {
@@ -45,21 +63,24 @@ impl DataDir {
             TryLockError::WouldBlock => io::Error::other("another process is using it"),
             TryLockError::Error(error) => error,
         })?;
-        let directory = Self { path: path.to_owned(), identity: Mutex::default(), handle };
-        let identity = match fs::read(path.join(IDENTITY)) {
-            Ok(bytes) => Identity::decode(&*bytes).ok().filter(|identity| identity.node != 0),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            Err(_) if path.join("log").exists() => None,
-            Err(_) => {
-                let identity = Identity { format: FORMAT, node: random_id(), cluster: 0 };
-                directory.save(identity)?;
-                Some(identity)
-            }
-        };
-        let identity = identity.ok_or_else(|| io::Error::other("its identity file is damaged or missing"))?;
-        check_format(identity.format)?;
-        *directory.identity.lock() = identity;
+        let directory = Self { path: path.to_owned(), identity: Mutex::default(), handle, faults: Faults::default() };
+        if Self::is_used(path) {
+            let identity =
+                read_identity(path).map_err(|error| io::Error::other(format!("its identity file: {error}")))?;
+            check_format(identity.format)?;
+            *directory.identity.lock() = identity;
+        } else {
+            directory.set_identity(Identity { node: random_id(), ..Identity::default() })?;
+        }
         Ok(directory)
+    }
+
+    pub fn is_used(path: &Path) -> bool {
+        [IDENTITY, super::log::NAME, super::snapshot_file::NAME].iter().any(|name| path.join(name).exists())
+    }
+
+    pub fn unusable(path: &Path) -> String {
+        format!("cannot use the data directory {}", path.display())
     }
 
     pub fn path(&self) -> &Path {
@@ -85,6 +106,27 @@ impl DataDir {
         Ok(identity.cluster)
     }
 
+    pub fn set_identity(&self, identity: Identity) -> io::Result<()> {
+        self.save(identity).map(|()| *self.identity.lock() = identity)
+    }
+
+    pub fn is_in_succession(&self) -> bool {
+        self.identity.lock().succession != 0
+    }
+
+    /// Returns when it began, which is earlier if it was cut short before.
+    pub fn begin_succession(&self, now: Millis) -> io::Result<Millis> {
+        let identity = *self.identity.lock();
+        let succession = if self.is_in_succession() { identity.succession } else { now };
+        self.set_identity(Identity { succession, ..identity }).map(|()| succession)
+    }
+
+    /// The bytes that it takes, and those that are left on its disk.
+    pub fn usage(&self) -> io::Result<(u64, u64)> {
+        let disk = rustix::fs::fstatvfs(&self.handle)?;
+        Ok((bytes_in(&self.path), disk.f_bavail * disk.f_frsize))
+    }
+
     /// Replaces a file so that a crash leaves either the old one or the new one. Callers take turns.
     pub fn replace(&self, name: &str, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
         let draft = self.path.join(format!("{name}.new"));
@@ -101,6 +143,25 @@ impl DataDir {
     }
 
     fn save(&self, identity: Identity) -> io::Result<()> {
-        self.replace(IDENTITY, |file| file.write_all(&identity.encode_to_vec()))
+        self.replace(IDENTITY, |file| {
+            let mut frames = FrameWriter::new(file);
+            frames.write(&Identity { format: FORMAT, ..identity })?;
+            frames.finish()
+        })
     }
+}
+
+fn read_identity(directory: &Path) -> io::Result<Identity> {
+    let mut frames = FrameReader::new(File::open(directory.join(IDENTITY))?);
+    let identity = frames.read()?.unwrap_or_default();
+    frames.finish().map(|()| identity)
+}
+
+/// Files come and go meanwhile, and one that is gone counts as nothing.
+fn bytes_in(directory: &Path) -> u64 {
+    let size = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => bytes_in(&entry.path()),
+        metadata => metadata.map_or(0, |metadata| metadata.blocks() * 512),
+    };
+    fs::read_dir(directory).into_iter().flatten().flatten().map(size).sum()
 }

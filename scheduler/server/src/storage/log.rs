@@ -2,8 +2,10 @@
 
 use std::{
     fmt::Debug,
+    fs::{self, File},
     io::{self, Read},
     ops::{Bound, RangeBounds},
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
@@ -17,29 +19,57 @@ use parking_lot::RwLock;
 use prost::Message;
 use raft_log::{RaftLog, api::raft_log_writer::RaftLogWriter, codeq};
 
-use super::DataDir;
+use super::{DataDir, frames};
 use crate::raft::{Entry, LogId, Payload, Types, Vote, wire::Wire};
 
+pub const NAME: &str = "log";
 /// Replication sends about this much in one message. openraft itself counts only entries.
 const READ_BYTES: u64 = 1 << 20;
 /// Only closed chunks leave the cache or the disk, so they are small.
 const CHUNK_BYTES: usize = 4 << 20;
+const SECTOR_BYTES: usize = 512;
 
 #[derive(Clone)]
 pub struct LogStore(Arc<RwLock<RaftLog<Formats>>>);
 
 impl LogStore {
     pub fn open(directory: &DataDir) -> io::Result<Self> {
-        let path = directory.path().join("log");
-        std::fs::create_dir_all(&path)?;
+        let path = directory.path().join(NAME);
+        fs::create_dir_all(&path)?;
         directory.sync()?;
+        let chunks = chunks_in(&path)?;
+        // Without its log, a member would go back on its votes and acknowledgements.
+        if chunks.is_empty() && directory.cluster_id() != 0 && !directory.is_in_succession() {
+            return Err(io::Error::other("it is missing"));
+        }
+        // What a killed process wrote is read back and acknowledged, so it must be on the disk by then.
+        chunks.iter().try_for_each(|chunk| File::open(chunk)?.sync_data())?;
         let mut config = raft_log::Config::new(path.to_str().ok_or_else(|| io::Error::other("its path is not UTF-8"))?);
         config.log_cache_capacity = Some(CHUNK_BYTES);
         config.wal.chunk_max_size = Some(CHUNK_BYTES);
         config.wal.read_buffer_size = Some(1 << 20);
         // The leader loop has done the batching.
         config.wal.flush_batch_wait = Some(Duration::ZERO);
-        Ok(Self(Arc::new(RwLock::new(RaftLog::open(Arc::new(config))?))))
+        let config = Arc::new(config);
+        let log = match (RaftLog::open(Arc::clone(&config)), chunks.last()) {
+            (Err(_), Some(last)) if cut_unwritten_sectors(last)? => RaftLog::open(config),
+            (log, _) => log,
+        };
+        let explain = |error: io::Error| match error.raw_os_error() {
+            None if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof) => {
+                io::Error::other(format!("it is damaged: {error}"))
+            }
+            _ => error,
+        };
+        Ok(Self(Arc::new(RwLock::new(log.map_err(explain)?))))
+    }
+
+    /// All of it at once, even through a crash.
+    pub fn remove(directory: &DataDir) -> io::Result<()> {
+        let doomed = tempfile::tempdir_in(directory.path())?;
+        fs::rename(directory.path().join(NAME), doomed.path().join(NAME))?;
+        directory.sync()?;
+        doomed.close()
     }
 
     async fn sync(&self) -> io::Result<()> {
@@ -60,6 +90,24 @@ impl LogStore {
         }
         Ok(entries)
     }
+}
+
+/// Oldest first.
+fn chunks_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut chunks = fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    chunks.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
+    chunks.sort();
+    Ok(chunks)
+}
+
+/// A power cut can leave a file's new length without its data. raft-log repairs that only between two records.
+fn cut_unwritten_sectors(chunk: &Path) -> io::Result<bool> {
+    let bytes = fs::read(chunk)?;
+    let written = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1).next_multiple_of(SECTOR_BYTES);
+    if written < bytes.len() {
+        File::options().write(true).open(chunk)?.set_len(written as u64)?;
+    }
+    Ok(written < bytes.len())
 }
 
 impl RaftLogReader<Types> for LogStore {
@@ -155,7 +203,8 @@ impl raft_log::Types for Formats {
     type LogPayload = Stored<Payload>;
     type Vote = Stored<Vote>;
     type Callback = Flushed;
-    type UserData = String;
+    /// Never set. A string would have a length without a check.
+    type UserData = Stored<LogId>;
 
     fn log_index(id: &Stored<LogId>) -> u64 {
         id.0.index
@@ -175,7 +224,9 @@ impl raft_log::Callback for Flushed {
     }
 }
 
-/// On disk, a 32-bit length and the protobuf form. raft-log adds the checksum.
+/// On disk, a 32-bit length, its complement and the protobuf form. raft-log adds the checksum.
+///
+/// Without the complement, a damaged length would pass for a torn tail, and cost every entry after it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Stored<T>(T);
 
@@ -183,13 +234,18 @@ impl<T: Wire> codeq::Encode for Stored<T> {
     fn encode<W: io::Write>(&self, mut writer: W) -> io::Result<usize> {
         let bytes = self.0.to_wire().encode_to_vec();
         writer.write_all(&(bytes.len() as u32).to_le_bytes())?;
+        writer.write_all(&(!(bytes.len() as u32)).to_le_bytes())?;
         writer.write_all(&bytes)?;
-        Ok(4 + bytes.len())
+        Ok(8 + bytes.len())
     }
 }
 
 impl<T: Wire> codeq::Decode for Stored<T> {
-    fn decode<R: Read>(reader: R) -> io::Result<Self> {
-        Ok(Self(T::from_wire(T::Message::decode(super::snapshot_file::read_frame(reader)?)?)?))
+    fn decode<R: Read>(mut reader: R) -> io::Result<Self> {
+        let length = frames::read_u32(&mut reader)?;
+        if frames::read_u32(&mut reader)? != !length {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "a record has a wrong length"));
+        }
+        Ok(Self(T::from_wire(T::Message::decode(frames::read_bytes(reader, length)?)?)?))
     }
 }

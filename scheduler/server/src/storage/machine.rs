@@ -17,30 +17,38 @@ use openraft::{
 };
 use parking_lot::Mutex;
 use prost::Message;
-use quoron_core::{Effects, Restorer, State};
+use quoron_core::{Effects, State, access::Tokens};
 use quoron_proto::store;
 use tokio::{
-    sync::{Notify, RwLock, broadcast},
+    sync::{Notify, RwLock, broadcast, watch},
     task::spawn_blocking,
 };
 
-use super::{DataDir, History, snapshot_file};
+use super::{DataDir, History, frames::FrameReader, snapshot_file};
 use crate::raft::{EncodedBatch, LogId, Snapshot, SnapshotMeta, Types};
 
-const SNAPSHOT: &str = "snapshot";
 /// What an entry costs to keep and to replay, beyond its bytes.
 const ENTRY_OVERHEAD_BYTES: u64 = 200;
+
+#[derive(Clone, Copy)]
+pub struct MachineSettings {
+    pub snapshot_after_bytes: u64,
+    pub max_cluster_version: u32,
+}
 
 pub struct Machine {
     pub state: Arc<RwLock<State>>,
     pub snapshot_wanted: Arc<Notify>,
     pub changes: broadcast::Sender<Arc<[u64]>>,
+    /// These two follow `state`, for calls that must not wait for its lock.
+    pub tokens: watch::Sender<Arc<Tokens>>,
+    pub cluster: watch::Sender<store::Cluster>,
     /// How far `state` has come.
     applied: SnapshotMeta,
     history: History,
     saved: Arc<SavedSnapshot>,
     bytes_since_snapshot: u64,
-    snapshot_after_bytes: u64,
+    settings: MachineSettings,
 }
 
 /// The one snapshot on disk.
@@ -56,7 +64,7 @@ impl SavedSnapshot {
     fn replace(&self, meta: &SnapshotMeta, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
         let _turn = self.writing.lock();
         if self.current.lock().as_ref().is_none_or(|current| current.last_log_id <= meta.last_log_id) {
-            self.directory.replace(SNAPSHOT, |file| {
+            self.directory.replace(snapshot_file::NAME, |file| {
                 write(file)?;
                 self.bytes.store(file.stream_position()?, Ordering::Relaxed);
                 Ok(())
@@ -68,32 +76,39 @@ impl SavedSnapshot {
 
     /// The header comes from the open file, so the two match even if it is replaced meanwhile.
     fn open(&self) -> io::Result<Option<Snapshot>> {
-        let mut file = match File::open(self.directory.path().join(SNAPSHOT)) {
+        let mut file = match File::open(self.directory.path().join(snapshot_file::NAME)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file?,
         };
-        let meta = snapshot_file::meta_of(store::SnapshotHeader::decode(snapshot_file::read_frame(&file)?)?)?;
+        let meta = snapshot_file::meta_of(snapshot_file::read_header(&mut FrameReader::new(&file))?)?;
         file.rewind()?;
         Ok(Some(Snapshot { meta, snapshot: file }))
     }
 }
 
-fn restore(file: &File) -> io::Result<State> {
-    let mut restorer = Restorer::default();
-    snapshot_file::read(file, |item| restorer.push(item).map_err(io::Error::other))?;
-    Ok(restorer.finish())
+/// What follows the rise of the cluster version, a node that does not know it would apply wrongly.
+pub fn check_version(state: &State, known: u32) -> io::Result<()> {
+    match state.cluster().version {
+        version if version <= known => Ok(()),
+        version => Err(io::Error::other(format!(
+            "the cluster is at version {version}, and this node works with up to {known}; use a newer release"
+        ))),
+    }
 }
 
 impl Machine {
-    pub fn open(directory: Arc<DataDir>, history: History, snapshot_after_bytes: u64) -> io::Result<Self> {
+    pub fn open(directory: Arc<DataDir>, history: History, settings: MachineSettings) -> io::Result<Self> {
         let saved = SavedSnapshot { directory, writing: Mutex::default(), current: Mutex::default(), bytes: 0.into() };
-        let (mut state, mut applied) = Default::default();
+        let (mut state, mut applied) = (State::default(), SnapshotMeta::default());
         if let Some(Snapshot { meta, snapshot: file }) = saved.open()? {
             saved.bytes.store(file.metadata()?.len(), Ordering::Relaxed);
             *saved.current.lock() = Some(meta.clone());
-            (state, applied) = (restore(&file)?, meta);
+            (state, applied) = (snapshot_file::read(&file)?, meta);
         }
+        check_version(&state, settings.max_cluster_version)?;
         Ok(Self {
+            tokens: watch::Sender::new(Arc::clone(state.tokens())),
+            cluster: watch::Sender::new(state.cluster().clone()),
             state: Arc::new(RwLock::new(state)),
             snapshot_wanted: Arc::default(),
             changes: broadcast::Sender::new(64),
@@ -101,14 +116,26 @@ impl Machine {
             history,
             saved: Arc::new(saved),
             bytes_since_snapshot: 0,
-            snapshot_after_bytes,
+            settings,
         })
+    }
+
+    /// After each change of the state.
+    fn review(&self, state: &State) -> io::Result<()> {
+        if !Arc::ptr_eq(&self.tokens.borrow(), state.tokens()) {
+            self.tokens.send_replace(Arc::clone(state.tokens()));
+        }
+        if *self.cluster.borrow() != *state.cluster() {
+            self.cluster.send_replace(state.cluster().clone());
+        }
+        check_version(state, self.settings.max_cluster_version)
     }
 
     async fn apply_batch(&mut self, batch: EncodedBatch) -> io::Result<Effects> {
         self.bytes_since_snapshot += batch.0.len() as u64 + ENTRY_OVERHEAD_BYTES;
         // A large state is written less often, so that snapshots never cost more than the log that they replace.
-        if self.bytes_since_snapshot >= self.snapshot_after_bytes.max(self.saved.bytes.load(Ordering::Relaxed)) {
+        if self.bytes_since_snapshot >= self.settings.snapshot_after_bytes.max(self.saved.bytes.load(Ordering::Relaxed))
+        {
             self.bytes_since_snapshot = 0;
             self.snapshot_wanted.notify_one();
         }
@@ -119,6 +146,7 @@ impl Machine {
         let mut state = self.state.write().await;
         let mut effects = state.apply(batch);
         slot.archive(std::mem::take(&mut effects.archived), state.archived(), state.now());
+        self.review(&state)?;
         drop(state);
         if self.changes.receiver_count() > 0 && !effects.changed.is_empty() {
             let _ = self.changes.send(effects.changed.as_slice().into());
@@ -175,12 +203,13 @@ impl RaftStateMachine<Types> for Machine {
         self.history.sync().await?;
         let (saved, applied) = (Arc::clone(&self.saved), meta.clone());
         let restored = spawn_blocking(move || {
-            let state = restore(&file)?;
+            let state = snapshot_file::read(&file)?;
             file.rewind()?;
             saved.replace(&applied, |copy| io::copy(&mut file, copy).map(drop))?;
             io::Result::Ok(state)
         });
         let restored = restored.await??;
+        self.review(&restored)?;
         let replaced = std::mem::replace(&mut *self.state.write().await, restored);
         spawn_blocking(|| drop(replaced));
         (self.applied, self.bytes_since_snapshot) = (meta.clone(), 0);

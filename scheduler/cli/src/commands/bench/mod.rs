@@ -45,19 +45,16 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
     );
     let stop = stop_signal()?;
     // A namespace of its own keeps it apart from real jobs, and from other benchmarks.
-    let session = Session::new(
-        session.servers.clone(),
-        session.token.clone(),
-        &format!("bench-{}", &unique_id()[..8]),
-        session.format,
-    );
+    let session = Session { namespace: format!("bench-{}", &unique_id()[..8]), ..session.clone() };
     let tally = Arc::new(Mutex::new(Tally::default()));
     let counted = Arc::clone(&tally);
     let count = move |attempt: Attempt| {
         counted.lock().record(attempt.job(), attempt.scheduled_time(), jiff::Timestamp::now());
         std::future::ready(Ok(()))
     };
-    let executor = Executor::new(session.servers.clone(), session.token.clone()).namespace(&session.namespace);
+    let executor = Executor::new(session.servers.clone(), session.token.clone())
+        .tls(session.tls.clone())
+        .namespace(&session.namespace);
     let executor = executor.slots(args.jobs.clamp(64, 32_768)).handler("noop", count);
     let mut status = executor.status();
     let (finish, finished) = tokio::sync::oneshot::channel::<()>();

@@ -28,6 +28,7 @@ pub struct Class(u8);
 
 impl Class {
     pub const SPAN: Self = Self(100);
+    pub const AUDIT: Self = Self(101);
 
     pub fn of_state(state: InstanceState) -> Self {
         Self(state as u8)

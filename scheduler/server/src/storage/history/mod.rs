@@ -5,6 +5,7 @@
 //! then the log can replay it, and a position that is already stored is passed over.
 
 mod blocks;
+mod copy;
 mod index;
 mod receipts;
 mod segments;
@@ -12,24 +13,21 @@ mod segments;
 mod tests;
 mod writer;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, sync::Arc};
 
 use fjall::{Database, Keyspace, KeyspaceCreateOptions};
-use futures::Stream;
 use parking_lot::RwLock;
 use prost::Message;
-use quoron_common::time::{self, Millis};
+use quoron_common::time::Millis;
 use quoron_core::{
     Archived, InstanceId,
     view::{self, InstanceQuery, Position},
 };
 use quoron_proto::{
     api::{self, instance::State as InstanceState},
-    peer::CopyHistoryResponse,
     store::{self, archived::Item},
 };
 use tokio::sync::{mpsc, oneshot};
-use tokio_stream::wrappers::ReceiverStream;
 
 pub use self::receipts::RECEIPT_LIFE;
 use self::{
@@ -38,7 +36,7 @@ use self::{
     segments::Segments,
     writer::{Task, Writer},
 };
-use super::DataDir;
+use super::{DataDir, data_dir::Faults};
 
 const FINAL_STATES: [InstanceState; 6] = [
     InstanceState::Succeeded,
@@ -49,8 +47,6 @@ const FINAL_STATES: [InstanceState; 6] = [
     InstanceState::Expired,
 ];
 const MESSAGE_BYTES: usize = 1 << 20;
-
-const PRUNE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How much history is kept: whichever of the two is less.
 #[derive(Clone, Copy)]
@@ -71,6 +67,7 @@ struct Stores {
     /// The postings of the newest segment that are not yet written, in order of position.
     pending: RwLock<Vec<Posting>>,
     receipts: Receipts,
+    faults: Faults,
 }
 
 /// Room for one batch's records in the writer's queue.
@@ -88,7 +85,9 @@ impl Slot<'_> {
 fn failed(error: fjall::Error) -> io::Error {
     match error {
         fjall::Error::Io(error) => error,
-        error => io::Error::other(error),
+        fjall::Error::Storage(fjall::LsmError::Io(error)) => error,
+        fjall::Error::Poisoned => io::Error::other("a write to it has failed"),
+        error => io::Error::other(format!("it is damaged: {error}")),
     }
 }
 
@@ -106,11 +105,16 @@ fn numbered(database: &Database, prefix: &str) -> Vec<u64> {
 }
 
 fn writer_stopped<E>(_: E) -> io::Error {
-    io::Error::other("the history cannot be written; the cause is logged above")
+    io::Error::other("the history cannot be written")
 }
 
 impl History {
     pub fn open(directory: &DataDir, retention: Retention) -> io::Result<Self> {
+        Ok(Self::open_at(directory, retention)?.0)
+    }
+
+    /// Also returns its last position.
+    pub fn open_at(directory: &DataDir, retention: Retention) -> io::Result<(Self, u64)> {
         let (path, unfinished) = (directory.path().join("history"), directory.path().join("history.new"));
         if !path.exists() {
             // fjall cannot open a database whose creation was cut short.
@@ -125,19 +129,21 @@ impl History {
         let builder = builder.cache_size(8 << 20).worker_threads(1).max_journaling_size(64 << 20);
         let database = builder.open().map_err(failed)?;
         let (segments, receipts) = (Segments::open(&database)?, Receipts::open(&database)?);
-        let stores = Arc::new(Stores { database, segments, pending: RwLock::default(), receipts });
+        let stores = Arc::new(Stores {
+            database,
+            segments,
+            pending: RwLock::default(),
+            receipts,
+            faults: directory.faults.clone(),
+        });
         let writer = Writer::recover(Arc::clone(&stores), retention)?;
-        let (tasks, queue) = mpsc::channel(256);
+        let ((tasks, queue), last) = (mpsc::channel(256), writer.last);
         std::thread::Builder::new().name("history".to_owned()).spawn(|| writer.run(queue))?;
-        Ok(Self { stores, tasks })
+        Ok((Self { stores, tasks }, last))
     }
 
-    /// Returns only if the history can no longer be written.
-    pub async fn keep_pruning(self) -> anyhow::Result<()> {
-        loop {
-            self.tasks.send(Task::Prune(time::now())).await.map_err(writer_stopped)?;
-            tokio::time::sleep(PRUNE_INTERVAL).await;
-        }
+    pub async fn prune(&self, now: Millis) -> io::Result<()> {
+        self.tasks.send(Task::Prune(now)).await.map_err(writer_stopped)
     }
 
     pub async fn reserve(&self) -> io::Result<Slot<'_>> {
@@ -160,7 +166,7 @@ impl History {
     }
 
     pub fn receipt(&self, key: &[u8]) -> io::Result<Option<store::Receipt>> {
-        self.stores.receipts.get(key)
+        self.stores.receipts.get(key).inspect_err(|error| self.stores.fail(error))
     }
 
     /// The stored record of a finished instance.
@@ -238,9 +244,19 @@ impl History {
     /// A job's missed spans that no longer fit in memory, latest first. A span's position is its first due time.
     pub async fn spans(&self, query: InstanceQuery) -> io::Result<Vec<api::MissedSpan>> {
         self.when_caught_up(move |stores| {
-            stores.find(&query, &[Class::SPAN], |record| {
+            stores.find(&query, &[Class::SPAN], |_, record| {
                 let Some(Item::Span(span)) = record.item else { return None };
                 Some(view::missed_span(&record.namespace, &record.job, &span))
+            })
+        })
+        .await
+    }
+
+    /// Latest first.
+    pub async fn audit_events(&self, query: InstanceQuery) -> io::Result<Vec<(Position, api::AuditEvent)>> {
+        self.when_caught_up(move |stores| {
+            stores.find(&query, &[Class::AUDIT], |order, record| {
+                if let Some(Item::Audit(event)) = record.item { Some((order, *event)) } else { None }
             })
         })
         .await
@@ -251,30 +267,7 @@ impl History {
         query: InstanceQuery,
         pick: impl Fn(store::Archived) -> Option<T> + Send + 'static,
     ) -> io::Result<Vec<T>> {
-        self.when_caught_up(move |stores| stores.find(&query, &classes_of(&query), pick)).await
-    }
-
-    /// For another node: the blocks between two positions, then every receipt.
-    pub async fn copy(
-        &self,
-        after: u64,
-        through: u64,
-    ) -> io::Result<impl Stream<Item = io::Result<CopyHistoryResponse>> + use<>> {
-        self.last_position().await?;
-        let (stores, (sender, parts)) = (Arc::clone(&self.stores), mpsc::channel(2));
-        tokio::task::spawn_blocking(move || {
-            let send = |part| sender.blocking_send(Ok(part)).map_err(|_| io::ErrorKind::BrokenPipe.into());
-            if let Err(error) = stores.copy(after, through, send) {
-                let _ = sender.blocking_send(Err(error));
-            }
-        });
-        Ok(ReceiverStream::new(parts))
-    }
-
-    pub async fn store_copy(&self, part: CopyHistoryResponse) -> io::Result<()> {
-        self.tasks.send(Task::Copy(part.blocks)).await.map_err(writer_stopped)?;
-        let receipts = part.receipts.into_iter().map(store::Receipt::decode).collect::<Result<_, _>>()?;
-        self.when_caught_up(|stores| stores.receipts.store(&stores.database, receipts)).await
+        self.when_caught_up(move |stores| stores.find(&query, &classes_of(&query), |_, record| pick(record))).await
     }
 
     async fn when_caught_up<T: Send + 'static>(
@@ -283,7 +276,7 @@ impl History {
     ) -> io::Result<T> {
         self.last_position().await?;
         let stores = Arc::clone(&self.stores);
-        tokio::task::spawn_blocking(move || work(&stores)).await?
+        tokio::task::spawn_blocking(move || work(&stores)).await?.inspect_err(|error| self.stores.fail(error))
     }
 }
 
@@ -296,6 +289,11 @@ fn is_owned(record: &store::Archived, namespace: &str, job: &str) -> bool {
 }
 
 impl Stores {
+    /// A node must not go on answering from a history that it cannot read or write.
+    fn fail(&self, error: &io::Error) {
+        self.faults.raise(format!("the history has failed: {error}"));
+    }
+
     /// The first records of a list: each one's place in it, and its position on disk.
     fn search(
         &self,
@@ -313,10 +311,10 @@ impl Stores {
         &self,
         query: &InstanceQuery,
         classes: &[Class],
-        pick: impl Fn(store::Archived) -> Option<T>,
+        pick: impl Fn(Position, store::Archived) -> Option<T>,
     ) -> io::Result<Vec<T>> {
         let (mut found, mut block) = (Vec::new(), store::Block::default());
-        for (_, position) in self.search(query, classes)? {
+        for (order, position) in self.search(query, classes)? {
             let record_in =
                 |block: &store::Block| block.records.get(position.checked_sub(block.first)? as usize).cloned();
             // Neighbours in a list are often neighbours on disk.
@@ -325,36 +323,12 @@ impl Stores {
             }
             let record = record_in(&block).map(store::Archived::decode).transpose()?;
             // The index has only a digest of the names.
-            found.extend(record.filter(|record| is_owned(record, &query.namespace, &query.job)).and_then(&pick));
+            found.extend(
+                record
+                    .filter(|record| is_owned(record, &query.namespace, &query.job))
+                    .and_then(|record| pick(order, record)),
+            );
         }
         Ok(found)
-    }
-
-    fn copy(&self, after: u64, through: u64, send: impl Fn(CopyHistoryResponse) -> io::Result<()>) -> io::Result<()> {
-        let (mut part, mut bytes) = (CopyHistoryResponse::default(), 0);
-        let mut grow = |part: &mut CopyHistoryResponse, by: usize| {
-            bytes += by;
-            if bytes < MESSAGE_BYTES {
-                return Ok(());
-            }
-            bytes = 0;
-            send(std::mem::take(part))
-        };
-        for block in self.segments.blocks_after(after) {
-            let block = block?;
-            if block.first > through {
-                break;
-            }
-            let size = block.encoded_len();
-            part.blocks.push(block);
-            grow(&mut part, size)?;
-        }
-        for receipt in self.receipts.all() {
-            let receipt = receipt?;
-            let size = receipt.len();
-            part.receipts.push(receipt);
-            grow(&mut part, size)?;
-        }
-        send(part)
     }
 }

@@ -1,6 +1,7 @@
 //! The history against a plain list of the same records.
 
 use quoron_common::time::{DAY, HOUR, MINUTE};
+use quoron_proto::store::HistoryPart;
 use tempfile::TempDir;
 
 use super::*;
@@ -29,11 +30,11 @@ async fn store(history: &History, positions: std::ops::RangeInclusive<u64>, time
         time,
         records: chunk.iter().copied().map(encode).collect(),
     });
-    history.store_copy(CopyHistoryResponse { blocks: blocks.collect(), receipts: Vec::new() }).await.unwrap();
+    history.store_copy(HistoryPart { blocks: blocks.collect(), receipts: Vec::new() }).await.unwrap();
 }
 
 async fn prune(history: &History, now: Millis) {
-    history.tasks.send(Task::Prune(now)).await.unwrap();
+    history.prune(now).await.unwrap();
     history.last_position().await.unwrap();
 }
 

@@ -4,8 +4,8 @@ use std::{io, sync::Arc};
 
 use bytes::BytesMut;
 use prost::Message;
-use quoron_common::time::Millis;
-use quoron_core::{Archived, history_key, view::Position};
+use quoron_common::time::{self, Millis};
+use quoron_core::{Archived, Definition, history_key, view::Position};
 use quoron_proto::store::{self, Block, archived::Item};
 use tokio::sync::{mpsc, oneshot};
 
@@ -40,7 +40,7 @@ pub enum Task {
 
 pub struct Writer {
     stores: Arc<Stores>,
-    last: u64,
+    pub last: u64,
     flush_at: usize,
     retention: Retention,
     /// The segment that is being written.
@@ -51,8 +51,18 @@ impl Writer {
     pub fn recover(stores: Arc<Stores>, retention: Retention) -> io::Result<Self> {
         let segment = stores.segments.newest(&stores.database)?;
         let last = segment.blocks.last()?.as_ref().map_or(segment.first - 1, last_position);
-        for block in segment.blocks.after(segment.index.written_through()?) {
-            stores.pending.write().extend(postings_of(&block?)?);
+        let written = segment.index.written_through()?;
+        let mut reached = written.max(segment.first - 1);
+        for block in segment.blocks.after(written) {
+            let block = block?;
+            if block.first > reached + 1 {
+                break;
+            }
+            reached = last_position(&block);
+            stores.pending.write().extend(postings_of(&block)?);
+        }
+        if reached != last {
+            return Err(io::Error::other(format!("it is damaged: records near {} are missing", reached.min(last))));
         }
         Ok(Self { stores, last, flush_at: MIN_PENDING, retention, segment })
     }
@@ -69,7 +79,7 @@ impl Writer {
                 }
             };
             if let Err(error) = result {
-                return tracing::error!("cannot write the history: {error}");
+                return self.stores.fail(&error);
             }
         }
     }
@@ -81,13 +91,20 @@ impl Writer {
         let mut postings = Vec::with_capacity(records.len());
         let already_stored = self.last;
         for (record, position) in records.into_iter().zip(first..).filter(|(_, position)| *position > already_stored) {
-            let (definition, item) = match record {
-                Archived::Instance(instance) => (instance.definition, Item::Instance(instance.record)),
-                Archived::Span(definition, span) => (definition, Item::Span(*span)),
+            let mut file_under = |definition: &Definition| {
+                definition.namespace().clone_into(&mut stored.namespace);
+                definition.name().clone_into(&mut stored.job);
+                (definition.history_key, definition.namespace_key())
             };
-            postings.push(posting(definition.history_key, definition.namespace_key(), &item, position));
-            definition.namespace().clone_into(&mut stored.namespace);
-            definition.name().clone_into(&mut stored.job);
+            let (keys, item) = match record {
+                Archived::Instance(instance) => (file_under(&instance.definition), Item::Instance(instance.record)),
+                Archived::Span(definition, span) => (file_under(&definition), Item::Span(*span)),
+                Archived::Audit(event) => {
+                    (stored.namespace, stored.job) = (event.namespace.clone(), event.job.clone());
+                    (keys_of(&stored), Item::Audit(event))
+                }
+            };
+            postings.push(posting(keys, &item, position));
             stored.item = Some(item);
             if buffer.capacity() < 1024 {
                 buffer.reserve(BLOCK_BYTES);
@@ -147,6 +164,7 @@ impl Writer {
         // Its last blocks would otherwise stay in memory for as long as it is kept, and not count towards its size.
         self.segment.blocks.0.rotate_memtable_and_wait().map_err(failed)?;
         self.segment = self.stores.segments.start(&self.stores.database, first)?;
+        self.last = first - 1;
         Ok(())
     }
 
@@ -171,18 +189,23 @@ impl Writer {
 fn postings_of(block: &Block) -> io::Result<Vec<Posting>> {
     let mut postings = Vec::new();
     for (record, position) in block.records.iter().zip(block.first..) {
-        let store::Archived { namespace, job, item } = store::Archived::decode(record.clone())?;
-        postings.extend(
-            item.map(|item| posting(history_key(&namespace, &job), history_key(&namespace, ""), &item, position)),
-        );
+        let record = store::Archived::decode(record.clone())?;
+        postings.extend(record.item.as_ref().map(|item| posting(keys_of(&record), item, position)));
     }
     Ok(postings)
 }
 
-fn posting(job: u64, namespace: u64, item: &Item, position: u64) -> Posting {
+fn keys_of(record: &store::Archived) -> (u64, u64) {
+    (history_key(&record.namespace, &record.job), history_key(&record.namespace, ""))
+}
+
+fn posting((job, namespace): (u64, u64), item: &Item, position: u64) -> Posting {
     let (class, order) = match item {
         Item::Instance(instance) => (Class::of_state(instance.state()), Position::of(instance)),
         Item::Span(span) => (Class::SPAN, Position { scheduled: span.first, serial: 0 }),
+        Item::Audit(event) => {
+            (Class::AUDIT, Position { scheduled: time::from_timestamp(event.time), serial: position })
+        }
     };
     Posting { job, namespace, class, order, position }
 }

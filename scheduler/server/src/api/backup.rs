@@ -1,0 +1,56 @@
+//! Streaming a backup. It is read from a frozen view of the state, so the cluster works on meanwhile.
+
+use std::io::{self, Write};
+
+use prost::Message;
+use quoron_proto::{
+    api,
+    store::{self, BackupHeader, HistoryPart},
+};
+use tokio::sync::mpsc;
+use tonic::Status;
+
+use super::streams::Stream;
+use crate::{
+    node::Node,
+    storage::{History, backup_file},
+};
+
+const MESSAGE_BYTES: usize = 1 << 20;
+
+pub async fn open(node: &Node, request: api::BackupRequest) -> Result<Stream<api::BackupResponse>, Status> {
+    let header = BackupHeader { cluster: node.directory.cluster_id(), time: node.now(), ..Default::default() };
+    let snapshot = node.read().await?.snapshot();
+    let through = snapshot.archived();
+    let mut copy = if request.without_history { None } else { Some(node.history.copy(0, through).await?) };
+
+    let (responses, stream) = mpsc::channel(2);
+    tokio::task::spawn_blocking(move || {
+        // The receipt of a later call would answer for something that the backup does not hold.
+        let is_covered =
+            |receipt: &bytes::Bytes| store::Receipt::decode(&**receipt).is_ok_and(|it| it.time <= snapshot.now());
+        let parts = std::iter::from_fn(|| copy.as_mut()?.blocking_recv()).filter_map(|mut part| {
+            part.iter_mut().for_each(|part| part.receipts.retain(is_covered));
+            Some(part).filter(|part| !part.as_ref().is_ok_and(|part| part.encoded_len() == 0))
+        });
+        let end = HistoryPart { blocks: vec![History::end_of_copy(through)], ..Default::default() };
+        if let Err(error) = backup_file::write(Messages(&responses), header, &snapshot, parts.chain([Ok(end)])) {
+            let _ = responses.blocking_send(Err(error.into()));
+        }
+    });
+    Ok(Stream::new(stream))
+}
+
+struct Messages<'a>(&'a mpsc::Sender<Result<api::BackupResponse, Status>>);
+
+impl Write for Messages<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let data = &bytes[..bytes.len().min(MESSAGE_BYTES)];
+        self.0.blocking_send(Ok(api::BackupResponse { data: data.to_vec() })).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(data.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
