@@ -1,6 +1,6 @@
 //! Rate, lateness, CPU and failover of three nodes on this machine, with sync, auth and history on.
 //!
-//! `cargo bench --workspace --bench headline -- [JOBSxSECONDS | kill | freeze]...`
+//! `cargo bench --workspace --bench headline -- [JOBSxSECONDS | kill | freeze | stop]...`
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
@@ -15,12 +15,13 @@ const TRIALS: usize = 20;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    for case in quoron_tests::cases(&["1000x20", "10000x20", "50000x60", "100000x60", "kill", "freeze"]) {
+    for case in quoron_tests::cases(&["1000x20", "10000x20", "50000x60", "100000x60", "kill", "freeze", "stop"]) {
         match (&*case, case.split_once('x')) {
             ("kill", _) => failover(Signal::KILL, "kill").await,
             ("freeze", _) => failover(Signal::STOP, "freeze").await,
+            ("stop", _) => failover(Signal::TERM, "stop").await,
             (_, Some((jobs, seconds))) => steady(jobs.parse().unwrap(), seconds.parse().unwrap()).await,
-            _ => panic!("{case} is not JOBSxSECONDS, kill or freeze"),
+            _ => panic!("{case} is not JOBSxSECONDS, kill, freeze or stop"),
         }
     }
 }
@@ -75,7 +76,7 @@ async fn failover(signal: Signal, name: &str) {
         cluster.nodes[leader].signal(signal);
         tokio::time::sleep(Duration::from_secs(2)).await;
         recorder.catch_up("job-99").await;
-        if signal == Signal::KILL {
+        if signal != Signal::STOP {
             cluster.nodes[leader].exit().await;
             cluster.restart(leader);
         } else {

@@ -84,6 +84,7 @@ pub struct Process {
     child: Child,
     pid: u32,
     log: PathBuf,
+    is_quiet: bool,
 }
 
 impl Process {
@@ -96,11 +97,17 @@ impl Process {
             .kill_on_drop(true)
             .spawn()
             .unwrap();
-        Self { pid: child.id().unwrap(), child, log }
+        Self { pid: child.id().unwrap(), child, log, is_quiet: false }
+    }
+
+    /// For a log that is too long to print.
+    pub fn quiet(mut self) -> Self {
+        self.is_quiet = true;
+        self
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), signal).unwrap();
+        kill_process(Pid::from_raw(self.child.id().expect("it has exited") as i32).unwrap(), signal).unwrap();
     }
 
     /// `kill -9`.
@@ -159,7 +166,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if std::thread::panicking() && !self.is_quiet {
             eprintln!("--- {}\n{}", self.log.display(), self.log());
         }
     }
