@@ -42,7 +42,8 @@ swap scheduler/core/src/planner.rs 'self.fires(state, now);' '[self.fires(state,
 swap scheduler/core/src/view/assignments.rs '.fold(register.last_token, u64::max)' '.fold(0, u64::min)'
 expect "with every guard" "no violation"
 
-break_guard "the cursor check" scheduler/core/src/apply/fire.rs 'job.cursor == due &&' 'job.cursor >= due &&' 'doubled run'
+break_guard "the cursor check" scheduler/core/src/apply/fire.rs 'job.cursor == due &&' 'job.cursor >= due &&' \
+  'doubled run|run or missed twice'
 break_guard "the executor's duplicate check" executor/src/book.rs 'assignment.token <= self.last_token' 'assignment.token == 0' \
   'attempt started twice'
 break_guard "the log's sync" scheduler/server/src/storage/log.rs 'log.flush(true, Some(Flushed(callback)))' \

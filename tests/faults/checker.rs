@@ -146,7 +146,7 @@ pub fn judge_starts(
             }
         }
     }
-    ledger.judge(["lost run", "both run and missed"], verdict);
+    ledger.judge(["lost run", "run or missed twice"], verdict);
     triggers
         .into_iter()
         .filter(|(_, is_acknowledged)| *is_acknowledged)
@@ -230,7 +230,7 @@ mod tests {
         assert!(judged(&with(start(1000, 2, 3)), &[Absence { executor: 1, from: 5002, to: 6000 }]).is_empty());
         assert_eq!(judged(&with(start(1000, 2, 3)), &[Absence { executor: 2, from: 0, to: 6000 }]), ["doubled run"]);
         assert_eq!(judged(&with(start(1000, 1, 1)), &[]), ["attempt started twice"]);
-        assert_eq!(judged(&with(start(3000, 1, 3)), &[]), ["both run and missed"]);
+        assert_eq!(judged(&with(start(3000, 1, 3)), &[]), ["run or missed twice"]);
         assert_eq!(judged(&with(start(1500, 1, 3)), &[]), ["never due"]);
         assert_eq!(judged(&with(start(9000, 1, 3)), &[]), ["started early"]);
         assert_eq!(judged(&[], &[]), ["lost run", "lost trigger"]);

@@ -16,7 +16,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(whole) = range::parse(text) {
         assert_eq!((range::part(whole, 0, 3).start, range::part(whole, 2, 3).end), (whole.start, whole.end));
     }
-    for resources in [Resources { cpu: text.into(), memory: "".into() }, Resources { cpu: "".into(), memory: text.into() }] {
+    for resources in
+        [Resources { cpu: text.into(), memory: "".into() }, Resources { cpu: "".into(), memory: text.into() }]
+    {
         if let Ok(amount) = Amount::parse(Some(&resources)) {
             assert!(Amount::parse(Some(&amount.to_resources())) == Ok(amount));
         }
