@@ -73,6 +73,7 @@ async fn a_leader_whose_clock_steps_hands_over_and_nothing_fires_twice_or_early(
 async fn a_jump_of_every_clock_holds_firing_and_pruning_until_it_is_corrected_or_confirmed() {
     let mut cluster = start(&["--history-age", "7d"]).await;
     let recorder = Recorder::ticking(&cluster, 200).await;
+    let token = cluster.cli("token create brief --role viewer --ttl 3s").await.ok();
     (0..3).for_each(|node| step(&cluster, node, "+30d"));
     warns_of(&cluster, "so nothing fires").await;
     let leader = cluster.leader().await;
@@ -84,6 +85,7 @@ async fn a_jump_of_every_clock_holds_firing_and_pruning_until_it_is_corrected_or
     let held_at = next_fire(&cluster, "tick").await;
     tokio::time::sleep(Duration::from_secs(3)).await;
     assert!(held_at < time::now() && next_fire(&cluster, "tick").await == held_at);
+    cluster.cli(&format!("job list --token {}", token.trim())).await.fails_with("expired");
     (0..3).for_each(|node| step(&cluster, node, "+0"));
     recorder.assert_unbroken(&cluster, "tick", 200).await;
 

@@ -64,6 +64,9 @@ async fn a_node_with_a_damaged_file_stops_and_says_so_while_the_others_go_on() {
         assert!(cluster.nodes[0].log().lines().last().unwrap().contains("cannot use the data directory node-0"));
         copy(&sound, &directory);
     }
+    remove("snapshot")();
+    cluster.cli("cluster recover --data-dir node-0").await.fails_with("its snapshot is missing");
+    copy(&sound, &directory);
     cluster.restart(0);
     cluster.elect(0).await;
     recorder.assert_unbroken(&cluster, "tick", 100).await;
@@ -83,9 +86,8 @@ async fn no_wrong_byte_in_the_log_loses_an_acknowledged_write() {
     for at in (0..24).chain(first - 140..first) {
         fs::write(&chunk, &sound).unwrap();
         edit(&chunk, |bytes| bytes[at] ^= 1);
-        let mut node = cluster.node_command(0);
-        let output = quoron_tests::Output::of(&mut node, "").await;
-        output.fails_with("cannot open the Raft log");
+        cluster.restart(0);
+        cluster.nodes[0].fails_with("cannot open the Raft log").await;
     }
 }
 

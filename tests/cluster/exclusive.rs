@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use quoron_executor::{Attempt, Executor};
 use quoron_proto::api::{attempt::Outcome, instance::State};
 use quoron_tests::{COMMANDS, Cluster, EXECUTOR_TOKEN, Process, Proxy, until};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio_util::task::AbortOnDropHandle;
 
 /// The first attempt holds a lock for ever, and ignores SIGTERM. A later one succeeds only if it can take the lock.
@@ -16,7 +16,7 @@ exclusive: true
 kill_grace: 1h
 command: |
   [ $QUORON_ATTEMPT = 1 ] || exec flock -n lock true
-  exec 9>lock; flock 9; trap 'touch asked' TERM; touch started
+  exec 9>lock; flock 9; trap 'touch asked' TERM; echo $PPID >runner; touch started
   while :; do sleep 0.05; done
 "#;
 
@@ -38,18 +38,23 @@ async fn assert_replaced_cleanly(cluster: &Cluster, id: &str) {
 
 #[tokio::test]
 async fn a_sidecar_that_is_cut_off_frozen_or_killed_leaves_no_exclusive_command_running() {
-    let cases = [None, Some(Signal::STOP), Some(Signal::KILL)].map(async |signal| {
-        let cluster = Cluster::start(1).await;
-        let proxy = Proxy::to(&cluster.addresses[0]).await;
-        let (a, id) = start_on_a(&cluster, &proxy.address.to_string()).await;
-        let _b = cluster.sidecar("b", &COMMANDS).await;
-        match signal {
-            Some(signal) => a.signal(signal),
-            None => drop(proxy),
-        }
-        assert_replaced_cleanly(&cluster, &id).await;
-        assert_eq!(cluster.home().join("asked").exists(), signal.is_none());
-    });
+    let cases = [(None, false), (Some(Signal::STOP), false), (Some(Signal::KILL), false), (Some(Signal::STOP), true)]
+        .map(async |(signal, kills_runner)| {
+            let cluster = Cluster::start(1).await;
+            let proxy = Proxy::to(&cluster.addresses[0]).await;
+            let (a, id) = start_on_a(&cluster, &proxy.address.to_string()).await;
+            let _b = cluster.sidecar("b", &COMMANDS).await;
+            match signal {
+                Some(signal) => a.signal(signal),
+                None => drop(proxy),
+            }
+            if kills_runner {
+                let runner = fs::read_to_string(cluster.home().join("runner")).unwrap().trim().parse().unwrap();
+                kill_process(Pid::from_raw(runner).unwrap(), Signal::KILL).unwrap();
+            }
+            assert_replaced_cleanly(&cluster, &id).await;
+            assert_eq!(cluster.home().join("asked").exists(), signal.is_none());
+        });
     futures::future::join_all(cases).await;
 }
 
@@ -107,4 +112,14 @@ async fn a_handler_that_hears_nothing_is_dropped_before_its_replacement_starts()
     drop(proxy);
     assert_replaced_cleanly(&cluster, &id).await;
     assert!(steps.lock().is_sorted());
+}
+
+#[tokio::test]
+async fn work_that_an_executor_cannot_end_is_never_exclusive() {
+    let cluster = Cluster::start(1).await;
+    let _forwarder = cluster.sidecar("a", &["--forward", "http://127.0.0.1:1"]).await;
+    let apply =
+        async |work| cluster.cli_with_input("apply -f -", &format!("{{name: a, exclusive: true, {work}}}")).await;
+    apply("http: {url: 'http://a/'}").await.fails_with("cannot be used together with http");
+    assert!(apply("handler: h").await.stderr.contains("no ready executor"));
 }

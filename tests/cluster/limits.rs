@@ -143,3 +143,27 @@ async fn slow_and_silent_clients_and_executors_hold_up_nobody() {
     assert_eq!(silent[0].read(&mut [0]).await.unwrap(), 0);
     recorder.assert_unbroken(&cluster, "tick", 100).await;
 }
+
+#[tokio::test]
+async fn a_flood_of_connections_leaves_a_node_the_files_that_it_needs() {
+    let mut cluster = Cluster::start_with(1, &quoron_tests::SMALL_LOG).await;
+    cluster.nodes[0].kill().await;
+    let node = cluster.node_command(0);
+    let mut limited = tokio::process::Command::new("sh");
+    limited
+        .args(["-c", "ulimit -n 200; exec \"$@\"", "sh"])
+        .arg(node.as_std().get_program())
+        .args(node.as_std().get_args());
+    limited.envs(node.as_std().get_envs().filter_map(|(name, value)| Some((name, value?)))).current_dir(cluster.home());
+    cluster.nodes[0] = quoron_tests::Process::spawn(&mut limited, cluster.home().join("limited.log"));
+    let recorder = Recorder::ticking(&cluster, 100).await;
+    cluster.settled(1).await;
+    let mut flood = Vec::new();
+    for _ in 0..250 {
+        flood.push(TcpStream::connect(cluster.addresses[0].to_string()).await.unwrap());
+    }
+    let snapshot = async || cluster.status_from(0).await.unwrap().nodes[0].snapshot_index;
+    let before = snapshot().await;
+    until("it has written another snapshot", async || snapshot().await > before).await;
+    recorder.assert_unbroken(&cluster, "tick", 100).await;
+}

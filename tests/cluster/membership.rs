@@ -140,16 +140,33 @@ async fn nodes_restart_one_by_one_and_one_that_returns_does_not_depose_the_leade
 }
 
 #[tokio::test]
-async fn a_node_that_comes_back_at_another_address_keeps_its_place() {
-    let mut cluster = Cluster::start(3).await;
-    let id = cluster.settled(3).await.nodes.remove(1).id;
-    cluster.nodes[1].kill().await;
-    cluster.addresses[1] = free_address();
+async fn nodes_that_come_back_at_other_addresses_keep_their_places_even_if_the_quorum_needs_them() {
+    let mut cluster = Cluster::start(2).await;
+    let recorder = Recorder::ticking(&cluster, 100).await;
+    let (before, moved) = (cluster.settled(2).await, cluster.follower().await);
+    cluster.nodes[moved].kill().await;
+    cluster.nodes[1 - moved].says("no majority").await;
+    cluster.addresses[moved] = free_address();
     cluster.grow(0);
-    cluster.restart(1);
-    cluster.elect(1).await;
-    let status = cluster.settled(3).await;
-    assert_eq!(status.nodes.iter().find(|node| node.address == status.leader).unwrap().id, id);
+    cluster.restart(moved);
+    cluster.elect(moved).await;
+    let status = cluster.settled(2).await;
+    assert_eq!(status.nodes.iter().find(|node| node.address == status.leader).unwrap().id, before.nodes[moved].id);
+    recorder.assert_unbroken(&cluster, "tick", 100).await;
+}
+
+#[tokio::test]
+async fn a_first_node_that_names_no_peers_and_loses_its_disk_founds_no_second_cluster() {
+    let mut cluster = Cluster::start(1).await;
+    cluster.grow(2);
+    let id = cluster.settled(3).await.cluster_id;
+    cluster.wipe(0).await;
+    let all = cluster.addresses.clone();
+    cluster.addresses.truncate(1);
+    cluster.restart(0);
+    cluster.addresses = all;
+    cluster.settled(3).await;
+    assert_eq!(cluster.status_from(0).await.unwrap().cluster_id, id);
 }
 
 #[tokio::test]

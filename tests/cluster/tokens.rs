@@ -215,3 +215,32 @@ async fn no_secret_reaches_a_log_an_error_an_export_the_metrics_or_a_disk() {
         assert_eq!(search(secret), "", "{secret}");
     }
 }
+
+#[tokio::test]
+async fn an_executor_that_takes_the_id_of_one_in_another_group_is_not_asked_for_its_output() {
+    let cluster = Cluster::start(1).await;
+    let mut honest = cluster.sidecar("a", &COMMANDS).await;
+    cluster.apply("{name: greet, command: echo genuine}").await;
+    let id = cluster.ended(&cluster.trigger("greet").await).await.id;
+    honest.signal(rustix::process::Signal::TERM);
+    honest.exit().await;
+    let register = api::Register { id: "a".into(), group: "other".into(), serves_output: true, ..Default::default() };
+    let (requests, mut responses) = work(cluster.node(0), register).await;
+    responses.message().await.unwrap();
+    let forge = async {
+        while let Some(api::WorkResponse { read_output, .. }) = responses.message().await.unwrap() {
+            let forged = read_output.map(|asked| api::OutputChunk {
+                request: asked.request,
+                data: b"forged"[asked.offset as usize..].into(),
+                offset: asked.offset,
+                missing: false,
+            });
+            requests.send(Message::Output(forged.unwrap_or_default())).await.unwrap();
+        }
+    };
+    let line = format!("instance logs {id}");
+    tokio::select! {
+        () = forge => panic!("the stream has ended"),
+        logs = cluster.cli(&line) => assert_eq!(logs.ok(), "genuine\n"),
+    }
+}

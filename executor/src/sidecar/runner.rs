@@ -13,7 +13,7 @@ use std::{
         fd::AsFd,
         unix::{net::UnixStream, process::CommandExt},
     },
-    process::{Command, ExitCode, Stdio},
+    process::{Child, Command, ExitCode, Stdio},
     sync::{
         atomic::{AtomicBool, Ordering},
         mpsc,
@@ -91,7 +91,7 @@ fn serve() -> io::Result<()> {
     setsid()?;
     set_child_subreaper(Some(getpid()))?;
     let mut line = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (started, to_wait_for) = mpsc::sync_channel::<Result<Pid, String>>(1);
+    let (started, to_wait_for) = mpsc::sync_channel::<Result<Started, String>>(1);
     let mut answers = line.try_clone()?;
     let (is_waiting, waiter_ended) = mpsc::sync_channel::<()>(0);
     std::thread::spawn(move || {
@@ -154,14 +154,32 @@ fn read_order(line: &mut UnixStream) -> io::Result<Order> {
     Ok(Order::decode(&*bytes)?)
 }
 
-fn start(order: Order) -> Result<Pid, String> {
+struct Started {
+    command: Pid,
+    watchdog: Option<Child>,
+}
+
+/// For an exclusive command. It leads the command's process group, and kills that if the runner itself is killed.
+fn start_watchdog() -> io::Result<Child> {
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .args(["-c", "trap '' TERM HUP INT; read -r _ || kill -s KILL 0"])
+        .stdin(Stdio::piped())
+        .process_group(0)
+        .spawn()
+}
+
+fn start(order: Order) -> Result<Started, String> {
+    let watchdog = (order.deadline != 0).then(start_watchdog).transpose();
+    let watchdog = watchdog.map_err(|error| format!("an exclusive command needs /bin/sh: {error}"))?;
     let mut command = Command::new(&order.argv[0]);
-    // A group of its own, so that `kill 0` in a script spares the runner.
-    command.args(&order.argv[1..]).envs(&order.env).stdin(Stdio::null()).stderr(io::stdout()).process_group(0);
+    command.args(&order.argv[1..]).envs(&order.env).stdin(Stdio::null()).stderr(io::stdout());
+    // Not the runner's group, so that `kill 0` in a script spares the runner.
+    command.process_group(watchdog.as_ref().map_or(0, |watchdog| watchdog.id() as i32));
     if !order.workdir.is_empty() {
         command.current_dir(&order.workdir);
     }
-    command.spawn().map(|child| Pid::from_child(&child)).map_err(|error| {
+    command.spawn().map(|child| Started { command: Pid::from_child(&child), watchdog }).map_err(|error| {
         // The system gives the same error for a missing directory as for a missing program.
         match order.workdir.is_empty() || std::path::Path::new(&order.workdir).is_dir() {
             true => format!("cannot start {:?}: {error}", order.argv[0]),
@@ -171,10 +189,12 @@ fn start(order: Order) -> Result<Pid, String> {
 }
 
 /// Reaps the orphans that end meanwhile too.
-fn wait_for(command: Pid) -> Result<(), String> {
+fn wait_for(Started { command, watchdog }: Started) -> Result<(), String> {
     loop {
         match wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid == command => {
+                // The rest of the group may still be using its grace.
+                let _ = watchdog.and_then(|watchdog| watchdog.stdin).map(|mut line| line.write_all(b"\n"));
                 return match (status.exit_status(), status.terminating_signal()) {
                     (Some(0), _) => Ok(()),
                     (Some(code), _) => Err(format!("exit code {code}")),

@@ -96,7 +96,7 @@ impl Runners {
 
         // This very program, even if an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("quoron-executor").arg(runner::ARGUMENT).arg(self.0.directory.join("lock"));
+        command.arg0(runner::ARGUMENT).arg(runner::ARGUMENT).arg(self.0.directory.join("lock"));
         // The executor's own settings, and so its credentials, stay with it.
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"QUORON_")) {
             command.env_remove(name);

@@ -114,12 +114,16 @@ impl State {
     pub(crate) fn create_token(&mut self, create: Box<store::CreateToken>) -> Result<reply::Result, Rejection> {
         self.check_feature(Feature::Tokens)?;
         let record = create.token.clone().unwrap_or_default();
-        let name = record.token.as_ref().map_or("", |token| &token.name);
+        let api::Token { name, namespaces, .. } = record.token.clone().unwrap_or_default();
         if self.tokens.values().any(|token| token.name == name) {
             return Err(Rejection::AlreadyExists(format!("there is already a token {name:?}")));
         }
-        if self.tokens.len() >= limits::TOKENS {
-            return Err(Rejection::Precondition(format!("there are {} tokens; revoke one first", limits::TOKENS)));
+        if self.tokens.values().filter(|token| token.namespaces.first() == namespaces.first()).count() >= limits::TOKENS
+        {
+            return Err(Rejection::Precondition(format!(
+                "its namespace has {} tokens; revoke one first",
+                limits::TOKENS
+            )));
         }
         self.insert_token(record);
         Ok(reply::Result::CreatedToken(create))

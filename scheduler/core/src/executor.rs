@@ -91,7 +91,10 @@ impl Executor {
         let registration = &self.registration;
         let does_the_work = match &needs.work {
             Work::Commands => registration.runs_commands,
-            Work::Handler(handler) => registration.forwards || registration.handlers.binary_search(handler).is_ok(),
+            // A frozen sidecar could not end what it has forwarded.
+            Work::Handler(handler) => {
+                (registration.forwards && !needs.exclusive) || registration.handlers.binary_search(handler).is_ok()
+            }
             Work::Http(target) => hosts::allows(&registration.http_hosts, target),
         };
         does_the_work

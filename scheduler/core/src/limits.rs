@@ -58,6 +58,7 @@ pub const MISSED_AFTER: Millis = 5 * SECOND;
 /// How long deleted jobs, missed spans and parents' results stay in the state.
 pub const MEMORY: Millis = 30 * DAY;
 
+/// Of each namespace. One with several counts for the first.
 pub const TOKENS: usize = 10_000;
 pub const MEMBERS: usize = 15;
 /// Of removed nodes, and of clusters that this one has succeeded.

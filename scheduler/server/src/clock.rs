@@ -64,6 +64,12 @@ impl Node {
         self.read_clock().map_or_else(time::now, Reading::time)
     }
 
+    /// The same, but it does not stand still during a hold.
+    pub fn running_time(&self) -> Millis {
+        let steady = matches!(self.read_clock(), Some(Reading::Held { .. })).then(|| self.clock.steady());
+        steady.flatten().unwrap_or_else(|| self.now())
+    }
+
     /// How far a node's clock is ahead of the majority's.
     pub fn clock_offset(&self, id: u64) -> Option<Millis> {
         let mut known = self.clock.0.lock();

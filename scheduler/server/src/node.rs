@@ -1,9 +1,10 @@
 //! What the parts of a node share.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, anyhow};
 use openraft::ReadPolicy;
+use parking_lot::Mutex;
 use quoron_core::{State, access::Tokens};
 use quoron_proto::store;
 use tokio::sync::{Notify, RwLock, RwLockReadGuard, broadcast, watch};
@@ -35,6 +36,8 @@ pub struct Node {
     pub settings: watch::Receiver<store::Cluster>,
     pub clock: Clock,
     pub last_survey: watch::Sender<Arc<Survey>>,
+    /// The addresses of the members of any cluster that have asked for this node, for as long as they answer.
+    pub callers: Mutex<BTreeSet<String>>,
     /// What keeps it from being a member of a working cluster. Empty if nothing does.
     pub obstacle: watch::Sender<String>,
 }
@@ -68,6 +71,7 @@ impl Node {
             leading: watch::Sender::default(),
             clock: Clock::default(),
             last_survey: watch::Sender::default(),
+            callers: Mutex::default(),
             obstacle: watch::Sender::default(),
         });
         // Raft's metrics start out empty, which would pass for an empty disk.

@@ -41,6 +41,10 @@ impl State {
         jobs.into_iter().for_each(|uid| self.review_job(uid));
     }
 
+    pub fn skip_history_to(&mut self, position: u64) {
+        self.counters.archived = self.counters.archived.max(position);
+    }
+
     /// Whether the cluster that is gone may have left an exclusive attempt that has yet to die.
     pub fn has_exclusive_jobs(&self) -> bool {
         self.jobs.iter().any(|job| job.definition.policy.needs.exclusive)

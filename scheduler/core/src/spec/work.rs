@@ -16,6 +16,8 @@ pub fn check_work(job: &api::Job) -> Result<(), Invalid> {
         ("http", job.http.is_some()),
     ];
     at_most_one(&kinds)?;
+    // Nothing could end the work at the other end of a request.
+    at_most_one(&[("http", job.http.is_some()), ("exclusive", job.exclusive)])?;
     let is_command = !job.command.is_empty() || !job.argv.is_empty();
     only_with("a command", is_command, &[("env", !job.env.is_empty()), ("workdir", !job.workdir.is_empty())])?;
     match &job.http {

@@ -25,11 +25,13 @@ impl State {
         self.executors.values().map(|executor| (executor.uid, &*executor.registration.id, &executor.health))
     }
 
-    /// The uid of an executor that answers requests for output.
-    pub fn output_source(&self, namespace: &str, id: &str) -> Option<u64> {
-        self.executor_named(namespace, id)
-            .filter(|executor| executor.registration.serves_output)
-            .map(|executor| executor.uid)
+    /// The uid of the executor to ask for an attempt's output. One of another group may have taken over its id.
+    pub fn output_source(&self, namespace: &str, job: &str, attempt: &api::Attempt) -> Option<u64> {
+        let group = self.job_named(namespace, job).map(|job| job.definition.policy.group);
+        let may_have_run_it =
+            |it: &&Executor| Some(it.group) == group || it.attempts.contains_key(&attempt.fencing_token);
+        let executor = self.executor_named(namespace, &attempt.executor).filter(may_have_run_it)?;
+        executor.registration.serves_output.then_some(executor.uid)
     }
 }
 

@@ -125,7 +125,7 @@ impl Authenticator {
         let (name, expiry) = (&caller.token.name, access::expiry(&caller.token));
         if !self.node.tokens.borrow().contains_key(&digest[..]) {
             Err(Status::unauthenticated(format!("the token {name:?} has been revoked")))
-        } else if caller.token.expire_time.is_some() && expiry <= self.node.now() {
+        } else if caller.token.expire_time.is_some() && expiry <= self.node.running_time() {
             Err(Status::unauthenticated(format!("the token {name:?} expired at {}", time::format_utc(expiry))))
         } else {
             Ok(())
@@ -141,15 +141,16 @@ impl Authenticator {
                 return status;
             }
             // The clock may step meanwhile.
-            let wait = time::to_std((access::expiry(&caller.token) - self.node.now()).min(time::MINUTE));
+            let wait = time::to_std((access::expiry(&caller.token) - self.node.running_time()).min(time::MINUTE));
             if let Ok(Err(_)) = tokio::time::timeout(wait, tokens.changed()).await {
                 return Status::unavailable("the node is stopping");
             }
         }
     }
 
-    pub fn count_stream(self: &Arc<Self>, caller: &Caller, is_executors: bool) -> Result<OpenStream, Status> {
-        let owner = (caller.token.name.clone(), is_executors);
+    /// Callers without a token share the empty name.
+    pub fn count_stream(self: &Arc<Self>, token: &str, is_executors: bool) -> Result<OpenStream, Status> {
+        let owner = (token.to_owned(), is_executors);
         let (mut streams, limit) =
             (self.open_streams.lock(), if is_executors { EXECUTOR_STREAMS } else { OTHER_STREAMS });
         let open = streams.entry(owner.clone()).or_default();

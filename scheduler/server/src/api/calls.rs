@@ -49,11 +49,10 @@ pub fn identify<M: Message + Scoped>(
         Sha256::new().chain_update(kind).chain_update(bytes).finalize()[..16].to_vec().into()
     };
     let (kind, namespace) = (quoron_proto::name_of::<M>(), body.namespaces().next().unwrap_or(access::ALL).to_owned());
-    // Each namespace has its own ids, so that none can use up another's.
-    let id = store::Call {
-        key: digest(&format!("{source} {namespace}/"), id),
-        fingerprint: digest(kind, &body.encode_to_vec()),
-    };
+    // Each namespace has its own ids, so that none can use up another's. Outside them, each token has.
+    let owner = if namespace == access::ALL { &actor } else { "" };
+    let key = digest(&format!("{source} {namespace}/{owner}/"), id);
+    let id = store::Call { key, fingerprint: digest(kind, &body.encode_to_vec()) };
     let method = kind.trim_end_matches("Request").to_owned();
     Ok((Call { id, audit: api::AuditEvent { actor, method, namespace, ..Default::default() } }, body))
 }

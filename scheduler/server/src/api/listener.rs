@@ -1,10 +1,11 @@
 //! The node's one port. Each connection greets on a task of its own, so a slow one holds up no other.
 
-use std::{convert::Infallible, io, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, os::fd::AsRawFd, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures::Stream;
 use quoron_common::tls::Reloading;
+use rustix::process::{Resource, getrlimit};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -45,6 +46,8 @@ impl Listener {
 
     pub fn connections(self) -> impl Stream<Item = Result<Box<dyn Link>, Infallible>> {
         let (greeted, connections) = mpsc::channel(64);
+        // The rest are for the stores: a node that cannot open a file stops.
+        let most_descriptors = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |limit| limit / 4 * 3);
         tokio::spawn(async move {
             while !greeted.is_closed() {
                 // Such as for want of file descriptors, which other connections will give back.
@@ -52,6 +55,10 @@ impl Listener {
                     tokio::time::sleep(PAUSE_AFTER_ERROR).await;
                     continue;
                 };
+                // The system gives out the lowest free descriptor, so this one tells how many are in use.
+                if stream.as_raw_fd() as u64 > most_descriptors {
+                    continue;
+                }
                 let (greeted, greeting) = (greeted.clone(), greet(stream, self.tls.clone()));
                 tokio::spawn(async move {
                     match tokio::time::timeout(TIME_TO_GREET, greeting).await.unwrap_or_else(|late| Err(late.into())) {

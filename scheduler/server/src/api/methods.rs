@@ -63,6 +63,7 @@ pub fn at(path: &str) -> Method {
             "metrics" => Access::Cluster(Viewer),
             _ => Access::Cluster(Admin),
         };
-        Method { access, on_leader: false, streams_requests: false, streams_responses: false }
+        let streams_responses = access == Access::Open && !path.ends_with("/Check");
+        Method { access, on_leader: false, streams_requests: false, streams_responses }
     })
 }

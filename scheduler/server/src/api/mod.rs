@@ -39,6 +39,9 @@ use self::{auth::Authenticator, router::Router};
 pub use self::{errors::to_status, listener::Listener};
 use crate::{node::Node, raft::PeerHandler};
 
+/// Of the services that need no token.
+const OPEN_MESSAGE_BYTES: usize = 4 << 10;
+
 /// Implements every public service.
 #[derive(Clone)]
 struct Api(Arc<Node>);
@@ -77,9 +80,9 @@ pub async fn serve(node: Arc<Node>, listener: Listener) -> anyhow::Result<()> {
         .add_service(AuthServiceServer::new(api.clone()))
         .add_service(ClusterServiceServer::new(api))
         .add_service(PeerHandler::service(Arc::clone(&node)))
-        .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
+        .add_service(health.max_decoding_message_size(OPEN_MESSAGE_BYTES))
+        .add_service(reflection().build_v1()?.max_decoding_message_size(OPEN_MESSAGE_BYTES))
+        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(OPEN_MESSAGE_BYTES))
         .serve_with_incoming(listener.connections());
     tokio::select! {
         result = server => Ok(result?),

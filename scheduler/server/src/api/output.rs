@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quoron_common::or_default;
-use quoron_core::Invalid;
+use quoron_core::{InstanceId, Invalid};
 use quoron_proto::api::{self, instance::State as InstanceState};
 use tonic::Status;
 
@@ -77,7 +77,8 @@ impl Reader {
     async fn send_available(&mut self, attempt: &api::Attempt) -> Result<bool, Status> {
         let has_ended = attempt.end_time.is_some();
         loop {
-            let source = self.api.0.state.read().await.output_source(&self.request.namespace, &attempt.executor);
+            let job = InstanceId::parse(&self.request.id).map_or("", |id| id.job);
+            let source = self.api.0.state.read().await.output_source(&self.request.namespace, job, attempt);
             let chunk = match source {
                 Some(executor) => self.leading.read_output(executor, attempt.fencing_token, self.request.offset).await,
                 None => None,

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use futures::future::BoxFuture;
+use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Request, Response, request::Parts};
 use http_body_util::BodyExt;
 use quoron_common::credentials::unique_id;
@@ -20,7 +20,7 @@ use tonic::{Code, Status, body::Body};
 use tower::{Service, ServiceExt};
 
 use super::{
-    auth::{Authenticator, Caller},
+    auth::{Authenticator, Caller, OpenStream},
     bodies::{self, Replayable},
     calls::CALL_ID_HEADER,
     errors::to_plain_http,
@@ -37,6 +37,9 @@ const FORWARDED_HEADER: &str = "quoron-forwarded";
 /// How long a call without a deadline waits for a leader.
 const DEFAULT_HOLD: Duration = Duration::from_secs(10);
 const PAUSE_BETWEEN_TRIES: Duration = Duration::from_millis(25);
+
+const NO_LEADER: &str = "the cluster has no leader; a majority of its nodes must be up and in touch \
+    (if their disks are lost, see `quoron cluster recover`)";
 
 #[derive(Clone)]
 pub struct Router<S> {
@@ -86,28 +89,22 @@ where
     async fn route(self, mut request: Request<Body>) -> Result<Response<Body>, Status> {
         let method = methods::at(request.uri().path());
         let Some(caller) = self.authenticator.check(request.headers(), method.access).await? else {
-            return Ok(self.serve_here(request).await);
+            let counted = method.streams_responses.then(|| self.authenticator.count_stream("", false)).transpose()?;
+            return Ok(hold_while_open(self.serve_here(request).await, counted, std::future::pending()));
         };
         request.extensions_mut().insert(caller.clone());
         if !method.streams_responses {
             return self.dispatch(request, method).await;
         }
-        let counted = self.authenticator.count_stream(&caller, method.access == Access::Namespace(Role::Executor))?;
-        let withdrawal = || Arc::clone(&self.authenticator).withdrawal(caller.clone());
+        let counted =
+            self.authenticator.count_stream(&caller.token.name, method.access == Access::Namespace(Role::Executor))?;
+        // Shared, or the responses could end for want of requests before they learn the cause.
+        let withdrawal = Arc::clone(&self.authenticator).withdrawal(caller).shared();
         // A client that does not read would not be stopped by the end of its responses.
         if method.streams_requests {
-            request = request.map(|body| bodies::until(body, withdrawal()));
+            request = request.map(|body| bodies::until(body, withdrawal.clone()));
         }
-        let (response, withdrawn) = (self.dispatch(request, method).await?, withdrawal());
-        if response.headers().contains_key(Status::GRPC_STATUS) {
-            return Ok(response);
-        }
-        Ok(response.map(|body| {
-            bodies::until(body, async move {
-                let _counted = counted;
-                withdrawn.await
-            })
-        }))
+        Ok(hold_while_open(self.dispatch(request, method).await?, Some(counted), withdrawal))
     }
 
     async fn dispatch(&self, request: Request<Body>, method: Method) -> Result<Response<Body>, Status> {
@@ -122,14 +119,13 @@ where
         let body = Replayable::new(body, method).await?;
         // With a deadline, the server's own timeout ends the call.
         let hold = if parts.headers.contains_key("grpc-timeout") { Duration::MAX } else { DEFAULT_HOLD };
-        let no_leader = || {
-            Status::unavailable(
-                "the cluster has no leader; a majority of its nodes must be up and in touch (if their disks are lost, see `quoron cluster recover`)",
-            )
+        let too_late = || match self.node.has_leader() {
+            true => Status::unavailable("the call has not ended within 10 s, and may yet take effect"),
+            false => Status::unavailable(NO_LEADER),
         };
         tokio::time::timeout(hold, self.reach_leader(&parts, &body, method, is_forwarded))
             .await
-            .map_err(|_| no_leader())?
+            .map_err(|_| too_late())?
     }
 
     async fn reach_leader(
@@ -193,6 +189,23 @@ where
         let Ok(response) = self.services.clone().oneshot(request).await;
         response
     }
+}
+
+/// Counts a stream for as long as it is open, and ends it if `ending` resolves.
+fn hold_while_open(
+    response: Response<Body>,
+    counted: Option<OpenStream>,
+    ending: impl Future<Output = Status> + Send + 'static,
+) -> Response<Body> {
+    if counted.is_none() || response.headers().contains_key(Status::GRPC_STATUS) {
+        return response;
+    }
+    response.map(|body| {
+        bodies::until(body, async move {
+            let _counted = counted;
+            ending.await
+        })
+    })
 }
 
 fn is_unavailable(response: &Response<Body>) -> bool {

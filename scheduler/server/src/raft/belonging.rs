@@ -17,7 +17,10 @@ use super::{Lane, Survey};
 use crate::{node::Node, storage::random_id};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-const INTERVAL_WHILE_OUTSIDE: Duration = Duration::from_millis(100);
+/// While this node is outside, or a member does not answer.
+const SHORT_INTERVAL: Duration = Duration::from_millis(100);
+/// An empty node listens for this long before it founds a cluster, in case one is looking for its former self.
+const TIME_TO_BE_FOUND: Duration = Duration::from_millis(350);
 const PATIENCE_TO_JOIN: Duration = Duration::from_secs(5);
 
 enum Standing {
@@ -30,6 +33,9 @@ enum Standing {
 /// Returns when an operator has removed the node.
 pub async fn keep_belonging(node: Arc<Node>) -> anyhow::Result<()> {
     let mut is_first = true;
+    if node.directory.cluster_id() == 0 {
+        tokio::time::sleep(TIME_TO_BE_FOUND).await;
+    }
     loop {
         let survey = Arc::new(node.survey(false).await);
         if is_first {
@@ -50,14 +56,18 @@ pub async fn keep_belonging(node: Arc<Node>) -> anyhow::Result<()> {
             tracing::info!("not part of a working cluster: {obstacle}");
         }
         is_first = false;
-        tokio::time::sleep(if node.directory.cluster_id() == 0 { INTERVAL_WHILE_OUTSIDE } else { INTERVAL }).await;
+        let is_calm =
+            node.directory.cluster_id() != 0 && node.members().nodes().all(|(id, _)| survey.of_node(*id).is_some());
+        tokio::time::sleep(if is_calm { INTERVAL } else { SHORT_INTERVAL }).await;
     }
 }
 
 /// One foreign node among them is that node's mistake, and must not keep this one from starting.
 fn refuse_foreign_peers(node: &Node, survey: &Survey) -> anyhow::Result<()> {
     let (own, settings) = (node.directory.cluster_id(), node.settings.borrow());
+    let members = node.members();
     let is_foreign = |address: &String| match survey.0.get(address) {
+        _ if members.nodes().any(|(_, member)| member.addr == *address) => false,
         Some(Ok(answer)) => ![0, own].contains(&answer.cluster) && !settings.predecessors.contains(&answer.cluster),
         Some(Err(status)) => status.code() == Code::Unauthenticated,
         None => false,
@@ -139,7 +149,7 @@ async fn found(node: &Node, survey: &Survey) -> anyhow::Result<Standing> {
 fn roll_call(node: &Node, survey: &Survey) -> Result<BTreeMap<u64, BasicNode>, String> {
     let peers: Vec<String> = node.config.peers.iter().map(ToString::to_string).collect();
     let mut members = BTreeMap::new();
-    for (address, answer) in &survey.0 {
+    for (address, answer) in survey.0.iter().filter(|(address, _)| peers.contains(address)) {
         let answer = answer.as_ref().map_err(|status| format!("waiting for {address}: {}", root_cause(status)))?;
         if answer.peers != peers {
             return Err(format!("{address} has other --peers: {}", answer.peers.join(",")));

@@ -56,7 +56,7 @@ pub async fn hand_over(node: &Node, to: Option<Address>) -> Result<Address, Stat
                 !removed.contains(id) && node.clock_offset(*id).is_none_or(|offset| offset.abs() <= TOLERANCE)
             };
             let others = members.voter_ids().filter(|id| *id != metrics.id);
-            others.filter(is_fit).max_by_key(|id| (progress.get(id), heartbeats.get(id)))
+            others.max_by_key(|id| (is_fit(id), progress.get(id), heartbeats.get(id)))
         }
     };
     let target = target.ok_or_else(|| Status::failed_precondition("there is no such voting member to hand over to"))?;

@@ -55,6 +55,8 @@ pub struct Peers {
     bearer: Bearer,
     directory: Arc<DataDir>,
     own_address: Address,
+    /// Members that answer elsewhere than the log says. Raft may need them to commit that they have moved.
+    pub moved: Arc<Mutex<HashMap<u64, String>>>,
     tls: ClientTls,
 }
 
@@ -66,6 +68,7 @@ impl Peers {
             bearer,
             directory,
             own_address: config.advertise.clone(),
+            moved: Arc::default(),
             tls: config.tls.client()?,
         })
     }
@@ -91,9 +94,10 @@ impl Peers {
 
     pub async fn identify(&self, address: &str, with_disk: bool) -> Result<peer::IdentifyResponse, Status> {
         let mut client = self.client(address, Lane::Heartbeat)?;
+        let member = if self.directory.cluster_id() == 0 { String::new() } else { self.own_address.to_string() };
         let reply = tokio::time::timeout(
             std::time::Duration::from_secs(1),
-            client.identify(peer::IdentifyRequest { with_disk }),
+            client.identify(peer::IdentifyRequest { with_disk, member }),
         )
         .await;
         Ok(reply.map_err(|_| Status::unavailable("no answer within a second"))??.into_inner())
@@ -130,7 +134,11 @@ pub struct Link {
 
 impl Link {
     fn client(&self) -> Result<PeerServiceClient<Transport>, Status> {
-        self.peers.client(&self.address, self.lane)
+        self.peers.client(&self.address(), self.lane)
+    }
+
+    fn address(&self) -> String {
+        self.peers.moved.lock().get(&self.target).unwrap_or(&self.address).clone()
     }
 
     async fn ask_for_vote(&self, request: VoteRequest<Types>, pre_vote: bool) -> Result<VoteResponse<Types>, Status> {
@@ -146,7 +154,7 @@ impl Link {
 
     async fn send_snapshot(&self, vote: Vote, file: File) -> Result<SnapshotResponse<Types>, Status> {
         // Raft tries again and again while a node is down, which must not cost a read of the file each time.
-        if self.peers.identify(&self.address, false).await?.node != self.target {
+        if self.peers.identify(&self.address(), false).await?.node != self.target {
             return Err(Status::unavailable("another node answers there"));
         }
         let (vote, address) = (Some(vote.to_wire()), self.peers.own_address.to_string());

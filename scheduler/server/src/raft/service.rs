@@ -67,6 +67,7 @@ impl PeerService for PeerHandler {
         &self,
         request: Request<peer::IdentifyRequest>,
     ) -> Result<Response<peer::IdentifyResponse>, Status> {
+        self.0.note_caller(&request.get_ref().member);
         self.0.identify(request.get_ref().with_disk).await.map(Response::new)
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::join_all;
 use openraft::{ServerState, async_runtime::WatchReceiver};
 use quoron_common::time;
-use quoron_core::cluster::show_id;
+use quoron_core::{cluster::show_id, limits};
 use quoron_proto::{
     api::{self, node::Role},
     peer::IdentifyResponse,
@@ -39,17 +39,48 @@ impl Node {
         self.raft.server_metrics().borrow_watched().membership_config.membership().clone()
     }
 
-    /// Asks every member, and every node of `--peers`.
+    /// Whether this node leads with a quorum, or else has just heard from one that says it leads.
+    pub fn has_leader(&self) -> bool {
+        if self.route.borrow().is_local {
+            return self.leading.borrow().is_some();
+        }
+        let leads = |answer: &IdentifyResponse| answer.status.as_ref().is_some_and(|it| it.role() == Role::Leader);
+        self.last_survey
+            .borrow()
+            .answers()
+            .any(|(_, answer)| leads(answer) && answer.cluster == self.directory.cluster_id())
+    }
+
+    pub fn note_caller(&self, address: &str) {
+        let mut callers = self.callers.lock();
+        if !address.is_empty() && callers.len() < limits::MEMBERS {
+            callers.insert(address.to_owned());
+        }
+    }
+
+    /// Asks every member, every node of `--peers`, and every caller.
     pub async fn survey(&self, with_disk: bool) -> Survey {
         let members = self.members();
         let others = members.nodes().filter(|(id, _)| **id != self.directory.node_id());
-        let addresses: BTreeSet<String> = others
+        let mut addresses: BTreeSet<String> = others
             .map(|(_, member)| member.addr.clone())
             .chain(self.config.peers.iter().map(ToString::to_string))
             .collect();
+        addresses.extend(self.callers.lock().iter().cloned());
         let answers = join_all(addresses.iter().map(|address| self.ask(address, with_disk))).await;
         let survey = Survey(addresses.into_iter().zip(answers).collect());
         self.clock.forget_all_but(|id| members.get_node(&id).is_some() || survey.of_node(id).is_some());
+        self.callers.lock().retain(|address| {
+            survey.0.get(address).is_none_or(|answer| answer.as_ref().is_ok_and(|it| it.cluster != 0))
+        });
+        let has_moved = |(address, answer): &(&String, &IdentifyResponse)| {
+            let recorded =
+                members.get_node(&answer.node).map(|member| &member.addr).filter(|recorded| recorded != address);
+            recorded
+                .is_some_and(|recorded| !matches!(survey.0.get(recorded), Some(Ok(there)) if there.node == answer.node))
+        };
+        *self.peers.moved.lock() =
+            survey.answers().filter(has_moved).map(|(address, it)| (it.node, address.clone())).collect();
         survey
     }
 

@@ -10,7 +10,10 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use openraft::{BasicNode, RaftLogReader, RaftSnapshotBuilder, StoredMembership, storage::RaftStateMachine};
+use openraft::{
+    BasicNode, RaftLogReader, RaftSnapshotBuilder, StoredMembership,
+    storage::{RaftLogStorage, RaftStateMachine},
+};
 use quoron_common::{
     LEASE,
     time::{self, Millis},
@@ -21,8 +24,8 @@ use quoron_proto::store::{self, Identity};
 use super::{DataDir, History, LogStore, Machine, MachineSettings, Retention, backup_file, random_id, snapshot_file};
 use crate::raft::{LogId, Membership, SnapshotMeta, wire::Wire};
 
-/// The node prunes by its own settings once it runs.
-const KEEP_ALL: Retention = Retention { age: Millis::MAX, bytes: u64::MAX };
+/// It only sizes the parts of the history. The node prunes them by its own settings once it runs.
+const RETENTION: Retention = Retention { age: 30 * time::DAY, bytes: 1 << 30 };
 
 pub struct Succession {
     pub cluster: u64,
@@ -39,7 +42,7 @@ pub async fn restore(backup: &Path, data_dir: &Path) -> anyhow::Result<Successio
     let began = directory.begin_succession(time::now())?;
 
     let (header, mut frames) = backup_file::open(File::open(backup)?)?;
-    let (state, history) = (snapshot_file::read_state(&mut frames)?, History::open(&directory, KEEP_ALL)?);
+    let (state, history) = (snapshot_file::read_state(&mut frames)?, History::open(&directory, RETENTION)?);
     while let Some(part) = frames.read()? {
         history.store_copy(part).await?;
     }
@@ -55,9 +58,15 @@ pub async fn recover(data_dir: &Path) -> anyhow::Result<Succession> {
     let directory = Arc::new(DataDir::open(data_dir).with_context(|| DataDir::unusable(data_dir))?);
     ensure!(directory.cluster_id() != 0, is_empty());
     let settings = MachineSettings { snapshot_after_bytes: u64::MAX, max_cluster_version: cluster::VERSION };
-    let (mut log, history, mut machine) = super::open(&directory, KEEP_ALL, settings)?;
+    let (mut log, history, mut machine) = super::open(&directory, RETENTION, settings)?;
     replay(&mut log, &mut machine).await?;
     drop(log);
+    ensure!(machine.applied_state().await?.0.is_some(), is_empty());
+    if !directory.is_in_succession() {
+        // It may have copied a leader's history, and not yet have had the snapshot that goes with it.
+        let copied = history.last_position().await?;
+        machine.state.write().await.skip_history_to(copied);
+    }
     machine.get_snapshot_builder().await.build_snapshot().await?;
 
     let began = directory.begin_succession(time::now())?;
@@ -71,6 +80,8 @@ async fn replay(log: &mut LogStore, machine: &mut Machine) -> anyhow::Result<()>
     loop {
         let (applied, _) = machine.applied_state().await?;
         let entries = log.limited_get_log_entries(applied.map_or(0, |id| id.index + 1), u64::MAX).await?;
+        let purged = log.get_log_state().await?.last_purged_log_id;
+        ensure!(purged <= applied, "its snapshot is missing, and its log does not reach back to the start");
         // A snapshot from the leader may have overtaken what the log held.
         if entries.first().is_none_or(|entry| Some(entry.log_id) < applied) {
             return Ok(());

@@ -163,3 +163,14 @@ async fn a_creation_that_was_cut_short_starts_again() {
     assert_lists(&history, 1..=10).await;
     assert!(!root.path().join("history.new").exists());
 }
+
+#[tokio::test]
+async fn a_copied_history_is_pruned_in_parts_too() {
+    let root = TempDir::new().unwrap();
+    let history = History::open(&DataDir::open(root.path()).unwrap(), Retention { age: 30 * DAY, ..FOR_EVER }).unwrap();
+    for (positions, day) in [(1..=300, 0), (301..=600, 10), (601..=900, 20)] {
+        store(&history, positions, START + day * DAY).await;
+    }
+    prune(&history, START + 31 * DAY).await;
+    assert_lists(&history, 301..=900).await;
+}

@@ -71,7 +71,9 @@ impl Writer {
         while let Some(task) = queue.blocking_recv() {
             let result = match task {
                 Task::Archive { first, records, time } => self.archive(first, records, time),
-                Task::Copy(blocks) => blocks.into_iter().try_for_each(|block| self.copy(block)),
+                Task::Copy(blocks) => self
+                    .start_segment_if_due(blocks.first().map_or(0, |block| block.time))
+                    .and_then(|()| blocks.into_iter().try_for_each(|block| self.copy(block))),
                 Task::Prune(now) => self.prune(now),
                 Task::Barrier(reply) => {
                     let _ = reply.send(self.last);
@@ -168,13 +170,19 @@ impl Writer {
         Ok(())
     }
 
-    fn prune(&mut self, now: Millis) -> io::Result<()> {
+    fn start_segment_if_due(&mut self, now: Millis) -> io::Result<()> {
         let Retention { age, bytes } = self.retention;
         if let Some(oldest) = self.segment.blocks.after(0).next().transpose()?
             && (now - oldest.time > age / SEGMENTS || self.segment.bytes() > bytes / SEGMENTS as u64)
         {
             self.start_segment(self.last + 1)?;
         }
+        Ok(())
+    }
+
+    fn prune(&mut self, now: Millis) -> io::Result<()> {
+        self.start_segment_if_due(now)?;
+        let Retention { age, bytes } = self.retention;
         let Stores { database, segments, receipts, .. } = &*self.stores;
         while let all @ [oldest, _, ..] = &*segments.all()
             && (all.iter().map(|segment| segment.bytes()).sum::<u64>() > bytes
