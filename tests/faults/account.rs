@@ -6,6 +6,7 @@ use quoron_common::{
     time::{self, Millis},
 };
 use quoron_proto::api::{self, instance::State};
+use quoron_tests::{eventually, until};
 
 use crate::checker::{Ledger, PERIOD, Verdict};
 
@@ -22,23 +23,39 @@ async fn each_page(mut fetch: impl AsyncFnMut(String) -> Option<String>) -> Opti
     Some(())
 }
 
-/// Whether every due time up to `last`, and every trigger, has been dealt with.
-pub async fn has_caught_up(client: &Client, last: Millis) -> bool {
-    let is_behind = |status: &api::JobStatus| {
-        status.backlog_time.iter().chain(&status.next_fire_times).any(|time| time::from_timestamp(Some(*time)) <= last)
-    };
-    let jobs = each_page(async |page_token| {
+/// Waits until every due time up to `last`, and every trigger, has been dealt with.
+///
+/// A job whose runs take a third of its period needs half of an outage to make it up, so only a standstill is a failure.
+pub async fn catch_up(client: &Client, last: Millis) {
+    let mut reached = 0;
+    while reached <= last {
+        reached =
+            eventually("the backlog shrinks", async || oldest_due(client).await.filter(|due| *due > reached)).await;
+        tokio::time::sleep(time::to_std(PERIOD)).await;
+    }
+    let states = vec![State::Waiting.into(), State::Running.into()];
+    let request = api::ListInstancesRequest { states, to_time: time::to_timestamp(last), ..Default::default() };
+    until("the last instances have ended", async || {
+        let live = call!(client, instances.list_instances, request.clone()).await;
+        live.is_ok_and(|live| live.instances.iter().all(|it| it.job.starts_with("exclusive")))
+    })
+    .await;
+}
+
+/// The first due time that is neither an instance nor missed.
+async fn oldest_due(client: &Client) -> Option<Millis> {
+    let mut oldest = Millis::MAX;
+    each_page(async |page_token| {
         let request =
             api::ListJobsRequest { name_prefix: "job-".into(), page_size: 1000, page_token, ..Default::default() };
         let page = call!(client, jobs.list_jobs, request).await.ok()?;
-        (!page.jobs.iter().flat_map(|job| &job.status).any(is_behind)).then_some(page.next_page_token)
-    });
-    let states = vec![State::Waiting.into(), State::Running.into()];
-    let request = api::ListInstancesRequest { states, to_time: time::to_timestamp(last), ..Default::default() };
-    jobs.await.is_some()
-        && call!(client, instances.list_instances, request)
-            .await
-            .is_ok_and(|live| live.instances.iter().all(|it| it.job.starts_with("exclusive")))
+        let statuses = page.jobs.iter().flat_map(|job| &job.status);
+        let times = statuses.flat_map(|status| status.backlog_time.iter().chain(&status.next_fire_times));
+        oldest = times.map(|time| time::from_timestamp(Some(*time))).fold(oldest, Millis::min);
+        Some(page.next_page_token)
+    })
+    .await?;
+    Some(oldest)
 }
 
 /// Returns how many due times the spans hold.

@@ -126,7 +126,7 @@ async fn run(args: &Args, mut random: Rng, world: World) -> Verdict {
         world.settled_leader(&nodes.members()).await
     })
     .await;
-    until("the cluster has caught up", async || account::has_caught_up(client, last).await).await;
+    account::catch_up(client, last).await;
     println!("recovered and caught up {:.1} s after the last fault", healed.elapsed().as_secs_f64());
     let request = api::SetClusterPausedRequest { paused: true, request_id: unique_id() };
     call!(client, namespaces.set_cluster_paused, request).await.unwrap();
