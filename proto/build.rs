@@ -26,6 +26,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".quoron.store.v1.Reply.result.instance")
         .boxed(".quoron.store.v1.Command.action.register")
         .boxed(".quoron.store.v1.Job.extras")
+        .boxed(".quoron.store.v1.SnapshotItem.item.channel")
         .boxed(".quoron.store.v1.Command.audit")
         .boxed(".quoron.store.v1.Command.action.create_token")
         .boxed(".quoron.store.v1.Reply.result.created_token")

@@ -13,9 +13,10 @@ use std::{
 
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use quoron_proto::api::{
-    auth_service_client::AuthServiceClient, cluster_service_client::ClusterServiceClient,
-    executor_service_client::ExecutorServiceClient, instance_service_client::InstanceServiceClient,
-    job_service_client::JobServiceClient, namespace_service_client::NamespaceServiceClient,
+    auth_service_client::AuthServiceClient, channel_service_client::ChannelServiceClient,
+    cluster_service_client::ClusterServiceClient, executor_service_client::ExecutorServiceClient,
+    instance_service_client::InstanceServiceClient, job_service_client::JobServiceClient,
+    namespace_service_client::NamespaceServiceClient,
 };
 use tokio::time::Instant;
 use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
@@ -139,6 +140,10 @@ impl Connection {
 
     pub fn auth(&self) -> AuthServiceClient<Transport> {
         AuthServiceClient::new(self.transport.clone())
+    }
+
+    pub fn channels(&self) -> ChannelServiceClient<Transport> {
+        ChannelServiceClient::new(self.transport.clone())
     }
 
     pub fn cluster(&self) -> ClusterServiceClient<Transport> {

@@ -13,7 +13,11 @@ pub mod credentials;
 #[cfg(feature = "runtime")]
 pub mod process;
 #[cfg(feature = "runtime")]
+pub mod secrets;
+#[cfg(feature = "runtime")]
 pub mod tls;
+#[cfg(feature = "runtime")]
+pub mod trace;
 
 use quoron_proto::api::{AttemptResult, attempt::Outcome};
 
@@ -22,6 +26,9 @@ pub fn or_default(name: &str) -> &str {
     if name.is_empty() { "default" } else { name }
 }
 
+/// In the health service, it serves for as long as the node runs, with or without a quorum.
+pub const LIVENESS_SERVICE: &str = "alive";
+pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// The largest gRPC message that a node accepts or a client must expect.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// Between asking an attempt to stop and killing it, unless its job says otherwise.

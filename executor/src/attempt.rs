@@ -107,6 +107,11 @@ impl Attempt {
         self.0.assignment.token
     }
 
+    /// The W3C trace context for the handler's own spans and calls. Empty if there is none.
+    pub fn traceparent(&self) -> &str {
+        &self.0.assignment.traceparent
+    }
+
     /// The last checkpoint that reached the cluster from an earlier attempt of this shard.
     pub fn resumed_from(&self) -> Option<&str> {
         Some(&*self.0.assignment.checkpoint).filter(|checkpoint| !checkpoint.is_empty())

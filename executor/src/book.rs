@@ -6,9 +6,11 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use prost::Message as _;
+use quoron_common::trace::{Span, SpanKind};
 use quoron_proto::{
-    api::{self, work_request::Message},
+    api::{self, attempt::Outcome, work_request::Message},
     store::JournalEntry,
 };
 use tokio::{task::JoinSet, time::Instant};
@@ -16,6 +18,7 @@ use tokio::{task::JoinSet, time::Instant};
 use crate::{
     attempt::{Attempt, Ending, Handler, Progressed},
     lease::Lease,
+    metrics::Metrics,
     storage::{Output, Storage},
 };
 
@@ -48,6 +51,7 @@ impl Handlers {
 pub struct Book {
     handlers: Handlers,
     storage: Option<Storage>,
+    pub metrics: Option<Arc<Metrics>>,
     cluster_id: String,
     last_token: u64,
     running: HashMap<u64, Attempt>,
@@ -83,6 +87,7 @@ impl Book {
             finished: left.into_iter().filter_map(ending).collect(),
             handlers,
             storage,
+            metrics: None,
             cluster_id,
             last_token: 0,
             running: HashMap::new(),
@@ -125,7 +130,7 @@ impl Book {
             self.tasks.detach_all();
             self.forget(self.finished.keys().chain(self.running.keys()).copied().collect());
             let fresh = Self::new(std::mem::take(&mut self.handlers), self.storage.take());
-            *self = Self { cluster_id: welcome.cluster_id, ..fresh };
+            *self = Self { cluster_id: welcome.cluster_id, metrics: self.metrics.take(), ..fresh };
         }
         for assignment in response.assignments {
             self.start(assignment);
@@ -140,12 +145,22 @@ impl Book {
         }
     }
 
-    fn start(&mut self, assignment: api::Assignment) {
+    fn start(&mut self, mut assignment: api::Assignment) {
         // The check that keeps an attempt from starting twice.
         if assignment.token <= self.last_token {
             return;
         }
         self.last_token = assignment.token;
+        let (counted, span) =
+            (self.metrics.as_ref().map(|metrics| metrics.start(&assignment)), start_span(&mut assignment));
+        let observe = move |ending: Ending| {
+            let result = &ending.0;
+            counted.into_iter().for_each(|counted| counted.end(result.outcome()));
+            span.into_iter()
+                .filter(|_| result.outcome() != Outcome::Succeeded)
+                .for_each(|mut span| span.fail(result.message.clone()));
+            ending
+        };
         let kept = self.storage.as_ref().map(|storage| storage.outputs.file_for(&self.cluster_id, assignment.token));
         let lease = assignment.exclusive.then(|| self.lease.get_or_insert_default().clone());
         self.wants_lease |= lease.as_ref().is_some_and(|lease| !lease.is_fresh());
@@ -153,7 +168,7 @@ impl Book {
         let handler = self.handlers.for_attempt(&attempt);
         self.running.insert(self.last_token, attempt.clone());
         let Some(journal) = self.storage.as_ref().map(|storage| storage.journal.clone()) else {
-            self.tasks.spawn(attempt.run(handler));
+            self.tasks.spawn(attempt.run(handler).map(observe));
             return;
         };
         let (cluster_id, idempotency_key) = (self.cluster_id.clone(), attempt.idempotency_key().to_owned());
@@ -163,7 +178,7 @@ impl Book {
                 .write_and_flush(entry.clone())
                 .await
                 .map_err(|error| format!("the executor cannot write its journal: {error}"));
-            let (result, progress) = attempt.run(noted.and(handler)).await;
+            let (result, progress) = observe(attempt.run(noted.and(handler)).await);
             journal.write(JournalEntry { result: Some(result.clone()), progress: progress.clone(), ..entry }).await;
             (result, progress)
         });
@@ -254,14 +269,21 @@ impl Book {
     }
 }
 
+/// The handler's own spans then go below it.
+fn start_span(assignment: &mut api::Assignment) -> Option<Span> {
+    let mut span = Span::start(&assignment.job, SpanKind::Consumer, &mut assignment.traceparent)?;
+    span.set("quoron.instance", assignment.instance.clone());
+    span.set("quoron.shard", i64::from(assignment.shard_index));
+    span.set("quoron.attempt", i64::from(assignment.attempt));
+    Some(span)
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     };
-
-    use futures::FutureExt;
 
     use super::*;
 

@@ -11,14 +11,15 @@ use quoron_common::{
     tls::TlsFiles,
 };
 use quoron_proto::api;
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio::{net::TcpListener, sync::watch};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     Attempt, Failure, Status,
     attempt::Handler,
     book::{Book, Handlers},
     connection::Driver,
+    metrics::Metrics,
     storage::Storage,
 };
 
@@ -34,7 +35,7 @@ pub enum Error {
     Io(#[from] std::io::Error),
 }
 
-/// Connects to a cluster and runs the attempts that it is given. It listens on nothing.
+/// Connects to a cluster and runs the attempts that it is given. It listens on nothing unless it is asked to.
 pub struct Executor {
     servers: Vec<Address>,
     token: Secret,
@@ -44,6 +45,7 @@ pub struct Executor {
     status: watch::Sender<Status>,
     condition: watch::Sender<api::Heartbeat>,
     storage: Option<Storage>,
+    metrics_listener: Option<TcpListener>,
 }
 
 impl Executor {
@@ -67,6 +69,7 @@ impl Executor {
             status,
             condition: watch::Sender::default(),
             storage: None,
+            metrics_listener: None,
         }
     }
 
@@ -147,6 +150,12 @@ impl Executor {
         Ok(self)
     }
 
+    /// Serves `/metrics`, and `/readyz`, which succeeds while it is connected. Neither needs a token.
+    pub fn serve_metrics(mut self, listener: TcpListener) -> Self {
+        self.metrics_listener = Some(listener);
+        self
+    }
+
     /// Runs the jobs that name this handler. An error or a panic fails that attempt alone.
     pub fn handler<H, F>(mut self, name: impl Into<String>, handler: H) -> Self
     where
@@ -202,7 +211,11 @@ impl Executor {
         let tls = self.tls.client()?;
         let nodes: Vec<_> =
             self.servers.into_iter().map(|address| Connection::quiet(address, &self.token, &tls)).collect();
-        let book = Book::new(self.handlers, self.storage);
+        let mut book = Book::new(self.handlers, self.storage);
+        let _serving = self.metrics_listener.map(|listener| {
+            let metrics = Arc::clone(book.metrics.insert(Metrics::new()));
+            AbortOnDropHandle::new(tokio::spawn(metrics.serve(listener, self.identity.slots, self.status.subscribe())))
+        });
         let driver =
             Driver { identity: self.identity, book, status: self.status, condition: self.condition.subscribe() };
         let drain = async {

@@ -19,10 +19,11 @@ mod connection;
 mod executor;
 mod leadership;
 mod lease;
+mod metrics;
 pub mod sidecar;
 mod storage;
 
 pub use attempt::{Attempt, Failure};
 pub use connection::Status;
 pub use executor::{Error, Executor, Health};
-pub use quoron_common::{client::Address, credentials::Secret, tls::TlsFiles};
+pub use quoron_common::{client::Address, credentials::Secret, tls::TlsFiles, trace::export as export_traces};

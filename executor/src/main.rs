@@ -28,7 +28,8 @@ async fn run(sidecar: Sidecar) -> anyhow::Result<()> {
     let queue = NonBlockingBuilder::default().lossy(true).buffered_lines_limit(QUEUED_LOG_LINES);
     let (log, _flushed_at_exit) = queue.finish(BufWriter::new(stderr()));
     tokio::spawn(report_dropped_lines(log.error_counter()));
-    quoron_common::process::start_logging_to("info", log);
+    quoron_common::process::start_logging_to("info", sidecar.log_format, log)?;
+    let _exporter = quoron_executor::export_traces("quoron-executor")?;
     Ok(sidecar.into_executor().await?.run().await?)
 }
 

@@ -47,6 +47,12 @@ pub fn to_dynamic<M: prost::Message>(message: &M) -> DynamicMessage {
     DynamicMessage::decode(descriptor_of::<M>(), &*message.encode_to_vec()).expect("a message fits its own descriptor")
 }
 
+/// Protobuf JSON. Empty lists and texts are written too, so that a script finds every key.
+pub fn to_json<M: prost::Message>(message: &M) -> serde_json::Result<serde_json::Value> {
+    let options = prost_reflect::SerializeOptions::new().skip_default_fields(false);
+    to_dynamic(message).serialize_with_options(serde_json::value::Serializer, &options)
+}
+
 impl From<store::command::Action> for store::Command {
     fn from(action: store::command::Action) -> Self {
         Self { call: None, audit: None, action: Some(action) }

@@ -80,6 +80,22 @@ async fn a_backup_that_is_damaged_or_newer_is_refused_before_anything_is_written
     cluster.cli("job show manual").await.ok();
 }
 
+#[tokio::test]
+async fn backups_in_a_directory_are_named_by_time_and_only_the_newest_are_kept() {
+    let cluster = Cluster::start(1).await;
+    let directory = cluster.home().join("backups");
+    fs::create_dir(&directory).unwrap();
+    let others =
+        ["notes", "quoron-20200102T000000Z.backup", "quoron-20200101T000000Z.backup"].map(|name| directory.join(name));
+    others.iter().for_each(|path| fs::write(path, "").unwrap());
+    let saved = cluster.cli("cluster backup backups --keep 2 -o json").await.json();
+    let [notes, newer, _] = others;
+    assert_eq!(
+        quoron_tests::files_in(&directory),
+        [notes, newer, cluster.home().join(saved["file"].as_str().unwrap())]
+    );
+}
+
 /// tests/fixtures/make.sh says what they hold.
 #[tokio::test]
 async fn the_data_directory_and_the_backup_of_every_format_open_whole() {

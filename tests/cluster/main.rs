@@ -14,6 +14,8 @@ mod http;
 mod idempotency;
 mod limits;
 mod membership;
+mod monitoring;
+mod notify;
 mod output;
 mod roles;
 mod rules;

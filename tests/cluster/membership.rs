@@ -213,3 +213,17 @@ async fn the_cluster_version_rises_only_once_every_node_knows_it() {
     cluster.restart(node);
     cluster.nodes[node].says("does not let it join: the cluster is at version 2").await;
 }
+
+#[tokio::test]
+async fn all_but_the_named_nodes_are_removed_and_one_that_may_rejoin_does_so_at_its_next_start() {
+    let mut cluster = Cluster::start_with(3, &["--rejoin"]).await;
+    let before = cluster.settled(3).await.nodes.remove(2).id;
+    cluster.cli("cluster remove --all-but nobody").await.fails_with("names no member");
+    cluster.cli(&format!("cluster remove --all-but {}", cluster.addresses[0])).await.ok();
+    cluster.nodes[2].says("has been removed").await;
+    cluster.settled(1).await;
+    cluster.nodes[2].signal(Signal::TERM);
+    assert!(cluster.nodes[2].exit().await.success());
+    cluster.restart(2);
+    assert_ne!(cluster.settled(2).await.nodes[1].id, before);
+}

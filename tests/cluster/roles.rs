@@ -18,12 +18,14 @@ enum Needs {
 fn needs(method: &str) -> (Needs, bool) {
     match method {
         "GetJob" | "ListJobs" | "ListGroups" | "ListMissedSpans" | "GetInstance" | "ListInstances" | "ReadOutput"
-        | "WatchInstances" | "ListExecutors" | "GetNamespace" | "ListAuditEvents" => (Needs::Viewer, true),
+        | "WatchInstances" | "ListExecutors" | "GetNamespace" | "ListAuditEvents" | "ListChannels" => {
+            (Needs::Viewer, true)
+        }
         "GetClusterStatus" => (Needs::Viewer, false),
         "CreateJob" | "UpdateJob" | "DeleteJob" | "RestoreJob" | "PauseJob" | "ResumeJob" | "ApplyJobs"
         | "TriggerJob" | "BatchTriggerJob" | "ReplayJob" | "BackfillJob" | "CancelBackfill" | "CancelInstance"
-        | "RetryInstance" | "DrainExecutor" | "UpdateNamespace" => (Needs::Operator, true),
-        "CreateToken" => (Needs::Admin, true),
+        | "RetryInstance" | "DrainExecutor" | "UpdateNamespace" | "TestChannel" => (Needs::Operator, true),
+        "CreateToken" | "DeleteChannel" => (Needs::Admin, true),
         "ListTokens" | "RevokeToken" => (Needs::Admin, false),
         "SetClusterPaused" | "TransferLeadership" | "RemoveNode" | "Backup" | "ConfirmClock" => {
             (Needs::ClusterAdmin, false)

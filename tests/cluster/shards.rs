@@ -42,7 +42,7 @@ async fn the_desired_executors_grow_with_the_audience_and_show_as_a_metric() {
             .text()
             .await
             .unwrap()
-            .contains("quoron_group_desired_executors{namespace=\"default\",group=\"g\"} 1\n")
+            .contains("quoron_group_desired_executors{namespace=\"default\",group=\"g\"} 1.0\n")
     );
     assert_eq!([get("wrong").await.status().as_u16(), get(EXECUTOR_TOKEN).await.status().as_u16()], [401, 403]);
 }

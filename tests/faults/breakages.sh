@@ -46,5 +46,5 @@ break_guard "the cursor check" scheduler/core/src/apply/fire.rs 'job.cursor == d
   'doubled run|run or missed twice'
 break_guard "the executor's duplicate check" executor/src/book.rs 'assignment.token <= self.last_token' 'assignment.token == 0' \
   'attempt started twice'
-break_guard "the log's sync" scheduler/server/src/storage/log.rs 'log.flush(true, Some(Flushed(callback)))' \
-  'log.flush(false, Some(Flushed(callback)))' 'lost|doubled|stale read|write lost'
+break_guard "the log's sync" scheduler/server/src/storage/log.rs 'log.flush(true, Some(Flushed(callback, timer)))' \
+  'log.flush(false, Some(Flushed(callback, timer)))' 'lost|doubled|stale read|write lost'

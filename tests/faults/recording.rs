@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use quoron_common::time;
+use quoron_common::{process, time};
 use quoron_executor::{Attempt, Executor};
 
 use crate::checker::{Start, TRIGGERED};
@@ -16,7 +16,7 @@ use crate::checker::{Start, TRIGGERED};
 const SHARD_TIME: Duration = Duration::from_millis(300);
 
 pub async fn record_to(path: &Path) {
-    quoron_common::process::start_logging("info");
+    process::start_logging("info", process::LogFormat::Text).unwrap();
     let file = File::options().create(true).append(true).open(path).unwrap();
     let record = move |attempt: Attempt| {
         let job = attempt.job().strip_prefix("job-").map_or(TRIGGERED, |number| number.parse().unwrap());

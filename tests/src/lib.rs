@@ -7,6 +7,7 @@ mod cluster;
 mod process;
 mod proxy;
 mod push;
+mod receiver;
 mod recorder;
 
 use std::{
@@ -19,6 +20,7 @@ pub use cluster::{CLUSTER_SECRET, COMMANDS, Cluster, EXECUTOR_TOKEN, ROOT_TOKEN,
 pub use process::{Output, Process, binary, command};
 pub use proxy::Proxy;
 pub use push::push;
+pub use receiver::{Received, Receiver};
 pub use recorder::{Recorder, Run};
 
 /// Generous, because it only bounds a failure: tests wait for conditions, and assert no speed.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, pin::pin, sync::Arc};
 
 use futures::FutureExt;
-use quoron_common::time::Millis;
+use quoron_common::{secrets::Secrets, time::Millis};
 use tokio::{io::AsyncReadExt, net::unix::pipe, sync::watch};
 
 use super::{
@@ -11,7 +11,6 @@ use super::{
     report::ReportReader,
     runner::Order,
     runners::{Runner, Runners},
-    secrets::Secrets,
 };
 use crate::{Attempt, Failure, lease::Lease};
 

@@ -34,8 +34,14 @@ pub fn variables(of: &api::Assignment) -> Result<Vec<(String, String)>, Failure>
         Value::String(text) => text,
         number => number.to_string(),
     };
+    let trace = ("TRACEPARENT".to_owned(), of.traceparent.clone());
     let params = of.params.iter().map(|(name, value)| (param_variable(name), value.clone()));
-    Ok(facts(of)?.into_iter().map(|(variable, _, value)| (variable.to_owned(), text(value))).chain(params).collect())
+    Ok(facts(of)?
+        .into_iter()
+        .map(|(variable, _, value)| (variable.to_owned(), text(value)))
+        .chain(params)
+        .chain([trace])
+        .collect())
 }
 
 pub fn json(of: &api::Assignment) -> Result<String, Failure> {

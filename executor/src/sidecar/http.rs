@@ -2,14 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use quoron_common::hosts::{self, Url};
+use quoron_common::{
+    hosts::{self, Url},
+    secrets::Secrets,
+    trace,
+};
 use reqwest::{
     Client, ClientBuilder, Method, RequestBuilder, StatusCode,
     header::{CONTENT_TYPE, HeaderValue},
     redirect::Policy,
 };
 
-use super::{facts, report::ReportReader, secrets::Secrets};
+use super::{facts, report::ReportReader};
 use crate::{Attempt, Failure, Health, attempt::with_causes};
 
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
@@ -104,6 +108,10 @@ async fn exchange(
     request: RequestBuilder,
     mut accept: impl FnMut(&[u8]),
 ) -> Result<StatusCode, Failure> {
+    let request = match attempt.traceparent() {
+        "" => request,
+        traceparent => request.header(trace::HEADER, traceparent),
+    };
     let exchange = async {
         let mut response = request.send().await?;
         while let Some(bytes) = response.chunk().await? {

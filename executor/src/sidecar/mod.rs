@@ -7,23 +7,26 @@ mod processes;
 mod report;
 mod runner;
 mod runners;
-mod secrets;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, ensure};
 use clap::builder::BoolishValueParser;
-use quoron_common::hosts::{self, Url};
+use quoron_common::{
+    hosts::{self, Url},
+    process::LogFormat,
+    secrets::Secrets,
+};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 pub use self::runner::serve_if_runner;
-use self::{runners::Runners, secrets::Secrets};
+use self::runners::Runners;
 use crate::{
     Address, Executor, Secret, TlsFiles,
     executor::{DEFAULT_SLOTS, boxed},
 };
 
-/// Runs Quoron's jobs on this machine. It dials the cluster, and listens on nothing.
+/// Runs Quoron's jobs on this machine. It dials the cluster, and needs no port of its own.
 #[derive(clap::Parser, Debug)]
 #[command(name = "quoron-executor", version)]
 pub struct Sidecar {
@@ -70,6 +73,11 @@ pub struct Sidecar {
     /// Holds one file for each secret that jobs may name
     #[arg(long, env = "QUORON_SECRETS_DIR")]
     secrets_dir: Option<PathBuf>,
+    /// Serve /metrics and /readyz here, without a token
+    #[arg(long, env = "QUORON_METRICS_LISTEN", value_name = "IP:PORT")]
+    metrics_listen: Option<SocketAddr>,
+    #[arg(long, env = "QUORON_LOG_FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: LogFormat,
     #[command(flatten)]
     tls: TlsFiles,
 }
@@ -97,6 +105,11 @@ impl Sidecar {
             .group(self.group)
             .slots(self.slots);
 
+        if let Some(address) = self.metrics_listen {
+            let listener =
+                tokio::net::TcpListener::bind(address).await.with_context(|| format!("--metrics-listen {address}"))?;
+            executor = executor.serve_metrics(listener);
+        }
         let runners =
             Runners::take_over(&self.data_dir).await.context("cannot end what the last executor here left running")?;
         if let Some(storage) = executor.storage() {

@@ -98,7 +98,9 @@ impl Runners {
         let mut command = Command::new("/proc/self/exe");
         command.arg0(runner::ARGUMENT).arg(runner::ARGUMENT).arg(self.0.directory.join("lock"));
         // The executor's own settings, and so its credentials, stay with it.
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"QUORON_")) {
+        let is_own =
+            |name: &[u8]| name.starts_with(b"QUORON_") || (name.starts_with(b"OTEL_") && name.ends_with(b"_HEADERS"));
+        for (name, _) in std::env::vars_os().filter(|(name, _)| is_own(name.as_encoded_bytes())) {
             command.env_remove(name);
         }
         command.stdin(OwnedFd::from(theirs)).stdout(printed_to).spawn()?;

@@ -9,7 +9,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    apply, audit, bench, cluster, dev, executor, instance, job, missed, namespace, next, run, server, token,
+    apply, audit, bench, channel, cluster, dev, executor, health, instance, job, missed, namespace, next, run, server,
+    token,
 };
 use session::Options;
 
@@ -57,6 +58,11 @@ enum Command {
     /// Look after the nodes, pause everything, or back up and restore
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// List, test and delete the channels that jobs notify
+    #[command(subcommand)]
+    Channel(channel::Command),
+    /// Succeed if a node is ready for calls. It needs no token
+    Health(health::Args),
     /// Make, list and revoke tokens
     #[command(subcommand)]
     Token(token::Command),
@@ -107,6 +113,8 @@ fn execute(command: Command, options: &Options) -> anyhow::Result<()> {
             Command::Namespace(command) => namespace::run(command, &options.connect()?).await,
             Command::Executor(command) => executor::run(command, &options.connect()?).await,
             Command::Cluster(command) => cluster::run(command, options).await,
+            Command::Channel(command) => channel::run(command, &options.connect()?).await,
+            Command::Health(args) => health::run(args, options).await,
             Command::Token(command) => token::run(command, &options.connect()?).await,
             Command::Audit(args) => audit::run(args, &options.connect()?).await,
             Command::Next(args) => next::run(&args, options.output),

@@ -5,7 +5,6 @@ use std::{
     io::{self, Write},
 };
 
-use prost::Message;
 use quoron_common::time;
 use tonic::{Code, Status};
 
@@ -21,14 +20,6 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 
 pub fn is_closed_pipe(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::BrokenPipe
-}
-
-/// Protobuf JSON. Empty lists and texts are written too, so that a script finds every key.
-pub fn to_json<M: Message>(message: &M) -> anyhow::Result<String> {
-    let mut serializer = serde_json::Serializer::pretty(Vec::new());
-    let options = prost_reflect::SerializeOptions::new().skip_default_fields(false);
-    quoron_proto::to_dynamic(message).serialize_with_options(&mut serializer, &options)?;
-    Ok(String::from_utf8(serializer.into_inner())?)
 }
 
 /// Keeps users' text from steering the terminal.

@@ -41,17 +41,20 @@ pub struct Session {
 }
 
 impl Options {
+    pub fn servers(&self) -> anyhow::Result<Vec<Address>> {
+        if !self.server.is_empty() {
+            return Ok(self.server.clone());
+        }
+        Ok(DevCluster::find()?.context("no cluster is named; pass --server, or start one with `quoron dev`")?.servers)
+    }
+
     pub fn connect(&self) -> anyhow::Result<Session> {
-        let (servers, token) = match (&*self.server, &self.token) {
-            ([_, ..], Some(token)) => (self.server.clone(), token.clone()),
-            ([], token) => {
-                let dev = DevCluster::find()?
-                    .context("no cluster is named; pass --server, or start one with `quoron dev`")?;
-                (dev.servers, token.clone().unwrap_or(dev.token))
-            }
+        let servers = self.servers()?;
+        let token = match &self.token {
+            Some(token) => token.clone(),
             // The local cluster's token goes to no other server.
-            (servers, None) => match DevCluster::find()? {
-                Some(dev) if servers.iter().all(|server| dev.servers.contains(server)) => (servers.to_vec(), dev.token),
+            None => match DevCluster::find()? {
+                Some(dev) if servers.iter().all(|server| dev.servers.contains(server)) => dev.token,
                 _ => bail!("no token is given; set QUORON_TOKEN"),
             },
         };
@@ -74,7 +77,7 @@ impl Session {
     /// Prints a reply as JSON, or as what `for_people` makes of it.
     pub fn show<M: Message>(&self, reply: &M, for_people: impl FnOnce(&M) -> String) -> anyhow::Result<()> {
         match self.format {
-            Format::Json => output::print(&output::to_json(reply)?),
+            Format::Json => output::print(&format!("{:#}", quoron_proto::to_json(reply)?)),
             Format::Table => output::print(&for_people(reply)),
         }
     }

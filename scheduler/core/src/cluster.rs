@@ -15,6 +15,7 @@ pub const VERSION: u32 = 2;
 pub(crate) enum Feature {
     Tokens,
     ExclusiveJobs,
+    Channels,
 }
 
 /// A node's or a cluster's id, as users see it.
@@ -31,6 +32,7 @@ impl State {
         let (needed, what) = match feature {
             Feature::Tokens => (2, "tokens"),
             Feature::ExclusiveJobs => (2, "exclusive jobs"),
+            Feature::Channels => (2, "channels"),
         };
         if self.cluster.version >= needed {
             return Ok(());

@@ -31,7 +31,8 @@ impl State {
         });
         let deleted = put.deletions.iter().map(|deletion| self.deletion_result(deletion));
         let groups = put.groups.iter().map(|group| self.group_result(group)).collect();
-        Ok(api::ApplyJobsResponse { results: changed.chain(deleted).collect(), groups })
+        let channels = put.channels.iter().map(|channel| self.channel_result(channel)).collect();
+        Ok(api::ApplyJobsResponse { results: changed.chain(deleted).collect(), groups, channels })
     }
 
     /// Returns the jobs, decoded.
@@ -68,6 +69,7 @@ impl State {
             self.check_quota(namespace, api::Quota { jobs, ..Default::default() })?;
         }
         dependencies::check(self, &changes)?;
+        self.check_channels(&put.channels, &specs)?;
         Ok(specs)
     }
 

@@ -8,6 +8,7 @@
 
 pub mod access;
 mod apply;
+pub mod channels;
 pub mod clock;
 pub mod cluster;
 mod definition;

@@ -60,6 +60,13 @@ pub const MEMORY: Millis = 30 * DAY;
 
 /// Of each namespace. One with several counts for the first.
 pub const TOKENS: usize = 10_000;
+/// Of each namespace.
+pub const CHANNELS: usize = 100;
+pub const CHANNELS_OF_A_JOB: usize = 10;
+pub const CHANNEL_BYTES: usize = 8 << 10;
+/// In one message. Further events are only counted.
+pub const NOTICES: usize = 50;
+pub const NOTICE_REASON_BYTES: usize = 300;
 pub const MEMBERS: usize = 15;
 /// Of removed nodes, and of clusters that this one has succeeded.
 pub const REMEMBERED_IDS: usize = 100;

@@ -1,6 +1,6 @@
 //! A job's rules, with every default filled in. Many jobs have the same, and share one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use quoron_common::{
     amount::Amount,
@@ -47,6 +47,7 @@ pub struct Policy {
     pub max_parallel: u32,
     /// Microseconds between starts. Zero for no limit.
     pub start_interval: i64,
+    pub notify: BTreeSet<String>,
 }
 
 /// What an executor must offer.
@@ -190,6 +191,7 @@ impl Policy {
             priority: job.priority,
             max_parallel: job.max_parallel.unwrap_or(u32::MAX),
             start_interval: job.rate.map_or(0, |rate| (1e6 / rate).ceil() as i64),
+            notify: job.notify.iter().cloned().collect(),
         }
     }
 

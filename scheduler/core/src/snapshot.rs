@@ -13,6 +13,7 @@ use quoron_proto::{
 
 use crate::{
     Definition, Effects, State,
+    definition::path_of,
     executor::Executor,
     index::Timer,
     model::{Defined, Instance, Job, is_running},
@@ -38,7 +39,8 @@ impl State {
         let tokens = self.tokens.iter().map(|(digest, token)| {
             Item::Token(store::Token { token: Some((**token).clone()), digest: digest.clone().into() })
         });
-        let cluster = [Item::Cluster(self.cluster.clone())].into_iter().chain(tokens);
+        let channels = self.channels.values().map(|channel| Item::Channel(Box::new(channel.clone())));
+        let cluster = [Item::Cluster(self.cluster.clone())].into_iter().chain(tokens).chain(channels);
         let groups = self.group_limits.values().cloned().map(Item::Group);
         Snapshot {
             counters: self.counters,
@@ -107,6 +109,10 @@ impl Restorer {
             Item::Counters(counters) => self.state.counters = counters,
             Item::Cluster(cluster) => self.state.cluster = cluster,
             Item::Token(token) => self.state.insert_token(token),
+            Item::Channel(channel) => {
+                let spec = channel.spec.as_ref().ok_or(CorruptSnapshot("a channel is empty"))?;
+                self.state.channels.insert(path_of(&spec.namespace, &spec.name), *channel);
+            }
             Item::Executor(record) => self.state.insert_executor(Executor::new(record)),
             Item::Undispatched(it) => {
                 self.state.index.groups.dirty = it.groups.as_chunks().0.iter().copied().map(GroupId).collect()

@@ -23,6 +23,8 @@ pub struct State {
     pub(crate) counters: store::Counters,
     pub(crate) cluster: store::Cluster,
     pub(crate) tokens: Arc<Tokens>,
+    /// By `namespace/name`.
+    pub(crate) channels: BTreeMap<String, store::Channel>,
     pub(crate) jobs: Table<Job>,
     pub(crate) instances: Table<Instance>,
     pub(crate) executors: BTreeMap<u64, Executor>,

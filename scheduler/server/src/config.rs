@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::ensure;
-use quoron_common::{client::Address, credentials::Secret, time::Millis, tls::TlsFiles};
+use quoron_common::{client::Address, credentials::Secret, secrets::Secrets, time::Millis, tls::TlsFiles};
 
 #[derive(Debug)]
 pub struct Config {
@@ -16,6 +16,13 @@ pub struct Config {
     pub cluster_secret: Secret,
     pub root_token: Secret,
     pub executor_token: Option<Secret>,
+    pub metrics_token: Option<Secret>,
+    /// How many jobs have a series of their own.
+    pub metrics_jobs: usize,
+    /// For channels.
+    pub secrets: Secrets,
+    /// Once it has been removed, it waits to be stopped, and starts empty the next time.
+    pub rejoin: bool,
     pub tls: TlsFiles,
     /// Every client and executor must show a certificate too.
     pub mutual_tls: bool,
@@ -50,10 +57,19 @@ impl Config {
             "--peers does not name this node, {}; add it, or set --advertise to the name that it has there",
             self.advertise
         );
-        ensure!(
-            self.executor_token.as_ref().is_none_or(|token| *token != self.root_token && *token != self.cluster_secret),
-            "QUORON_EXECUTOR_TOKEN must differ from QUORON_ROOT_TOKEN and QUORON_CLUSTER_SECRET"
-        );
+        let lesser = [("QUORON_EXECUTOR_TOKEN", &self.executor_token), ("QUORON_METRICS_TOKEN", &self.metrics_token)];
+        for (name, token) in lesser.into_iter().filter_map(|(name, token)| Some((name, token.as_ref()?))) {
+            let all = [&self.root_token, &self.cluster_secret]
+                .into_iter()
+                .chain(&self.executor_token)
+                .chain(&self.metrics_token);
+            ensure!(
+                all.filter(|other| *other == token).count() == 1,
+                "{name} must differ from the other tokens and from QUORON_CLUSTER_SECRET"
+            );
+        }
+        ensure!(self.history_age > 0, "--history-age must be more than 0s");
+        ensure!(self.history_bytes >= 1 << 20, "--history-bytes is in bytes, and must be a mebibyte or more");
         Ok(self)
     }
 }

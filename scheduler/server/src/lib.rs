@@ -4,7 +4,9 @@ mod api;
 mod clock;
 mod config;
 mod leader;
+mod metrics;
 mod node;
+mod notify;
 mod raft;
 mod storage;
 
@@ -34,6 +36,8 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Resu
     duties.spawn(raft::members::tend_members(Arc::clone(&node)));
     duties.spawn(leader::lead_when_elected(Arc::clone(&node)));
     duties.spawn(clock::keep_time(Arc::clone(&node)));
+    duties.spawn(notify::keep_notifying(Arc::clone(&node)));
+    let mut stop = std::pin::pin!(stop);
     let failure = async {
         while let Some(duty) = duties.join_next().await {
             duty??;
@@ -41,7 +45,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Resu
         anyhow::Ok(())
     };
     let leave = async {
-        stop.await;
+        stop.as_mut().await;
         if node.route.borrow().is_local && node.raft.voter_ids().count() > 1 {
             match raft::hand_over(&node, None).await {
                 Ok(leader) => tracing::info!(%leader, "handed leadership over"),
@@ -55,6 +59,12 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Resu
         cause = node.directory.faults.first() => Err(anyhow!(cause).context(storage::DataDir::unusable(node.directory.path()))),
         result = failure => result,
         result = raft::keep_belonging(Arc::clone(&node)) => result,
-        () = leave => Ok(()),
+        () = leave => return Ok(()),
+    }?;
+    // Whatever supervises it would start it again at once, and so undo the removal.
+    if node.config.rejoin {
+        duties.shutdown().await;
+        stop.await;
     }
+    Ok(())
 }

@@ -14,6 +14,7 @@ use crate::{
     Config,
     clock::Clock,
     leader::{Leading, lost_leadership},
+    metrics::Metrics,
     raft::{self, Peers, Raft, Route, Survey},
     storage::{self, DataDir, History, MachineSettings, Retention},
 };
@@ -35,6 +36,7 @@ pub struct Node {
     pub tokens: watch::Receiver<Arc<Tokens>>,
     pub settings: watch::Receiver<store::Cluster>,
     pub clock: Clock,
+    pub metrics: Arc<Metrics>,
     pub last_survey: watch::Sender<Arc<Survey>>,
     /// The addresses of the members of any cluster that have asked for this node, for as long as they answer.
     pub callers: Mutex<BTreeSet<String>>,
@@ -46,13 +48,20 @@ impl Node {
     pub async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
         let unusable = || DataDir::unusable(&config.data_dir);
         let directory = Arc::new(DataDir::open(&config.data_dir).with_context(unusable)?);
+        if config.rejoin && directory.is_removed() {
+            tracing::warn!("this node had been removed from its cluster, so it starts empty");
+            directory.start_afresh().with_context(unusable)?;
+        }
         if directory.is_in_succession() {
             return Err(anyhow!("a restore or a recovery of it was cut short; do that again").context(unusable()));
         }
         let retention = Retention { age: config.history_age, bytes: config.history_bytes };
         let Config { snapshot_after_bytes, max_cluster_version, .. } = config;
-        let (log, history, machine) =
+        let (log, history, mut machine) =
             storage::open(&directory, retention, MachineSettings { snapshot_after_bytes, max_cluster_version })?;
+        let metrics = Arc::<Metrics>::default();
+        machine.metrics = Some(Arc::clone(&metrics));
+        let log = log.timed_by(metrics.sync_seconds.clone());
         let peers = Peers::new(&config, Arc::clone(&directory))?;
         let node = Arc::new(Self {
             state: Arc::clone(&machine.state),
@@ -70,6 +79,7 @@ impl Node {
             route: watch::Sender::default(),
             leading: watch::Sender::default(),
             clock: Clock::default(),
+            metrics,
             last_survey: watch::Sender::default(),
             callers: Mutex::default(),
             obstacle: watch::Sender::default(),

@@ -15,7 +15,7 @@ use clap::Parser;
 use quoron_common::{
     client::{Address, DEFAULT_PORT},
     credentials::Secret,
-    process::{start_logging, stop_signal},
+    process::{LogFormat, start_logging, stop_signal},
     tls::TlsFiles,
 };
 use quoron_executor::{Status, sidecar::Sidecar};
@@ -90,7 +90,7 @@ pub async fn run(args: Args, tls: &TlsFiles) -> anyhow::Result<()> {
     if let Some(running) = DevCluster::find()? {
         bail!("a local cluster is already running at {}; stop it first", join(&running.servers));
     }
-    start_logging("error");
+    start_logging("error", LogFormat::Text)?;
     let stop = stop_signal()?;
     let directory = tempfile::Builder::new().prefix("quoron-dev-").tempdir()?;
     let free_ports = (args.port.max(1)..=u16::MAX).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());

@@ -3,9 +3,11 @@
 pub mod apply;
 pub mod audit;
 pub mod bench;
+pub mod channel;
 pub mod cluster;
 pub mod dev;
 pub mod executor;
+pub mod health;
 pub mod instance;
 pub mod job;
 pub mod missed;

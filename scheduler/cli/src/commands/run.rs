@@ -5,11 +5,13 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::builder::BoolishValueParser;
 use quoron_common::{
-    call,
+    client::Connection,
     credentials::unique_id,
     time::{self, Millis},
+    trace,
 };
 use quoron_proto::api::{self, instance::State};
+use tonic::metadata::AsciiMetadataValue;
 
 use crate::session::Session;
 
@@ -38,6 +40,9 @@ pub struct Args {
     /// A repeat with the same id within 24 hours gets the first reply, and runs nothing
     #[arg(long, env = "QUORON_REQUEST_ID")]
     request_id: Option<String>,
+    /// The W3C trace context that its attempts go on from
+    #[arg(long, env = "TRACEPARENT", default_value = "", hide_default_value = true)]
+    traceparent: String,
     /// Wait for the instance to end, and fail unless it succeeds
     #[arg(long, env = "QUORON_WAIT", value_parser = BoolishValueParser::new())]
     wait: bool,
@@ -62,7 +67,13 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
         request_id: args.request_id.unwrap_or_else(unique_id),
         params: args.params.into_iter().collect(),
     };
-    let mut instance = call!(session.client, jobs.trigger_job, request).await?.instance.unwrap_or_default();
+    let traceparent: AsciiMetadataValue = trace::normalize(&args.traceparent).parse()?;
+    let send = |node: Connection, request| {
+        let mut request = tonic::Request::new(request);
+        request.metadata_mut().insert(trace::HEADER, traceparent.clone());
+        async move { node.jobs().trigger_job(request).await }
+    };
+    let mut instance = session.client.call(request, send).await?.instance.unwrap_or_default();
     if instance.reason.starts_with("waiting") || instance.end_time.is_some() {
         eprintln!("{}", crate::output::plain(&instance.reason));
     }

@@ -7,7 +7,8 @@ use clap::builder::BoolishValueParser;
 use quoron_common::{
     client::Address,
     credentials::Secret,
-    process::{start_logging, stop_signal},
+    process::{LogFormat, start_logging, stop_signal},
+    secrets::Secrets,
     time::{self, Millis},
     tls::TlsFiles,
 };
@@ -36,6 +37,20 @@ pub struct Args {
     /// A token that may only act as an executor. Prefer the variable
     #[arg(long, env = "QUORON_EXECUTOR_TOKEN", hide_env_values = true)]
     executor_token: Option<Secret>,
+    /// A token that may only read /metrics. Prefer the variable
+    #[arg(long, env = "QUORON_METRICS_TOKEN", hide_env_values = true)]
+    metrics_token: Option<Secret>,
+    /// How many jobs have a series of their own in /metrics, oldest first
+    #[arg(long, env = "QUORON_METRICS_JOBS", default_value_t = 1000)]
+    metrics_jobs: usize,
+    /// Holds a file NAMESPACE.NAME for each secret that channels may name
+    #[arg(long, env = "QUORON_SECRETS_DIR")]
+    secrets_dir: Option<PathBuf>,
+    #[arg(long, env = "QUORON_LOG_FORMAT", default_value = "text", ignore_case = true)]
+    log_format: LogFormat,
+    /// Once removed, wait to be stopped. At the next start, empty the data directory and join as a new node
+    #[arg(long, env = "QUORON_REJOIN", value_parser = BoolishValueParser::new())]
+    rejoin: bool,
     /// Serve without TLS on an address other than loopback
     #[arg(long, env = "QUORON_PLAINTEXT", value_parser = BoolishValueParser::new())]
     plaintext: bool,
@@ -79,6 +94,10 @@ pub async fn run(args: Args, tls: TlsFiles) -> anyhow::Result<()> {
         cluster_secret: args.cluster_secret.with_context(|| missing("QUORON_CLUSTER_SECRET"))?,
         root_token: args.root_token.with_context(|| missing("QUORON_ROOT_TOKEN"))?,
         executor_token: args.executor_token,
+        metrics_token: args.metrics_token,
+        metrics_jobs: args.metrics_jobs,
+        secrets: Secrets::new(args.secrets_dir)?,
+        rejoin: args.rejoin,
         plaintext: args.plaintext,
         tls,
         mutual_tls: args.mutual_tls,
@@ -88,7 +107,8 @@ pub async fn run(args: Args, tls: TlsFiles) -> anyhow::Result<()> {
         history_age: args.history_age,
         history_bytes: args.history_bytes,
     };
-    start_logging("info");
+    start_logging("info", args.log_format)?;
+    let _exporter = quoron_common::trace::export("quoron")?;
     let signal = stop_signal()?;
     let (mut stdin, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
     tokio::select! {

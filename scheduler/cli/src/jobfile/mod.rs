@@ -28,6 +28,7 @@ const NOT_KEYS: [&str; 5] = ["uid", "version", "status", "argv", "broadcast"];
 pub struct Documents {
     pub jobs: Vec<api::Job>,
     pub groups: Vec<api::Group>,
+    pub channels: Vec<api::Channel>,
     pub deletions: Vec<api::Job>,
 }
 
@@ -35,6 +36,7 @@ pub struct Documents {
 pub enum Document {
     Job(Box<api::Job>),
     Group(api::Group),
+    Channel(Box<api::Channel>),
 }
 
 /// Reads and checks every document in the files. If anything is wrong it returns none, and says what and where.
@@ -52,6 +54,7 @@ pub fn load(paths: &[PathBuf], namespace: &str) -> anyhow::Result<Documents> {
             let (kind, namespace, name) = match &document {
                 Document::Job(job) => ("job", &job.namespace, &job.name),
                 Document::Group(group) => ("group", &group.namespace, &group.name),
+                Document::Channel(channel) => ("channel", &channel.namespace, &channel.name),
             };
             if let Some((first, first_line)) = seen.insert(format!("{kind} {namespace}/{name}"), (path, line)) {
                 faults.push(format!(
@@ -63,6 +66,7 @@ pub fn load(paths: &[PathBuf], namespace: &str) -> anyhow::Result<Documents> {
             match document {
                 Document::Job(job) => documents.jobs.push(*job),
                 Document::Group(group) => documents.groups.push(group),
+                Document::Channel(channel) => documents.channels.push(*channel),
             }
         });
     }
@@ -121,7 +125,12 @@ fn to_document(node: &Node, namespace: &str) -> Result<Document, Fault> {
                 .map(Document::Group)
                 .map_err(to_fault)
         }
-        kind => Err(to_fault(Invalid::new("kind", format!("{kind:?} is not one of Job, Group")))),
+        "channel" => {
+            let channel: api::Channel = read::document(node)?;
+            let checked = spec::check_channel(api::Channel { namespace: or_given(channel.namespace), ..channel });
+            checked.map(|channel| Document::Channel(Box::new(channel))).map_err(to_fault)
+        }
+        kind => Err(to_fault(Invalid::new("kind", format!("{kind:?} is not one of Job, Group, Channel")))),
     }
 }
 
@@ -175,7 +184,7 @@ mod tests {
             ("resources: {memory: plenty}", "resources.memory: \"plenty\" is not a size"),
             ("env: {KEY: {secret: ../key}}", "env.KEY: a secret's name holds only"),
             ("http: {url: 'http://a'}", "http: it cannot be used together with command"),
-            ("kind: CronJob", "kind: \"cronjob\" is not one of Job, Group"),
+            ("kind: CronJob", "kind: \"cronjob\" is not one of Job, Group, Channel"),
         ] {
             let found = fault(&format!("{{name: a, command: x, {keys}}}"));
             assert!(found.starts_with(&format!("1: {expected}")), "{keys}: {found}");

@@ -41,13 +41,14 @@ impl State {
             Some(reply::Result::Runs(runs)) => {
                 event.detail = format!("{} runs, {} passed over", runs.made, runs.passed_over)
             }
+            Some(reply::Result::Channel(channel)) => event.detail = format!("channel {}", channel.name),
             Some(reply::Result::Removed(removed)) => event.detail = format!("node {}", removed.id),
             _ => {}
         }
         self.archive(Archived::Audit(Box::new(event)));
     }
 
-    /// One event for each job or group that has changed.
+    /// One event for each job, group or channel that has changed.
     fn audit_edits(&mut self, call: &api::AuditEvent, applied: &api::ApplyJobsResponse) {
         let jobs = applied.results.iter().filter(|result| result.change() != Change::Unchanged).filter_map(|result| {
             let (job, change) = (result.job.as_ref()?, result.change().as_str_name().to_lowercase());
@@ -57,7 +58,12 @@ impl State {
             let group = result.group.as_ref().filter(|group| group.max_running != result.previous_max_running)?;
             Some((&group.namespace, String::new(), format!("group {}: max_running {}", group.name, group.max_running)))
         });
-        for (namespace, job, detail) in jobs.chain(groups) {
+        let channels =
+            applied.channels.iter().filter(|result| result.change() != Change::Unchanged).filter_map(|result| {
+                let channel = result.channel.as_ref()?;
+                Some((&channel.namespace, String::new(), format!("channel {}: {}", channel.name, channel.target)))
+            });
+        for (namespace, job, detail) in jobs.chain(groups).chain(channels) {
             let event = api::AuditEvent { namespace: namespace.clone(), job, detail, ..call.clone() };
             self.archive(Archived::Audit(Box::new(event)));
         }

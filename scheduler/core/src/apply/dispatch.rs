@@ -76,7 +76,10 @@ impl State {
         let (job_uid, timeout, deadline, route) = (instance.job, policy.timeout, policy.deadline, policy.route);
         let job = self.jobs.get_mut(job_uid)?;
         job.count_start(policy.start_interval, now);
-        job.unstarted -= u32::from(instance.started == 0 && instance.is_scheduled());
+        if instance.started == 0 && instance.is_scheduled() {
+            job.unstarted -= 1;
+            self.effects.lateness.push(now - instance.scheduled - instance.definition.jitter);
+        }
 
         let replaced = self.edit_instance(place.serial, |instance, counters| {
             if instance.started == 0 {

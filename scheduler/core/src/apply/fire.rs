@@ -16,7 +16,11 @@ impl State {
     }
 
     fn fire_job(&mut self, uid: u64, due: Millis, next: Millis, planned_at: u64) -> Result<(), Rejection> {
-        let job = self.job_at_cursor(uid, due, planned_at)?;
+        let mut job = self.job_at_cursor(uid, due, planned_at)?;
+        if job.running > 0 && self.paused_until(job, due).is_none() {
+            self.notice_overrun(uid, due);
+            job = self.job_at_cursor(uid, due, planned_at)?;
+        }
         if self.paused_until(job, due).is_some() {
             let (timing, reason) = (job.definition.timing.clone(), Reason::Paused.into());
             self.edit_job(uid, |job| job.cursor = next);

@@ -130,6 +130,9 @@ impl State {
         let Some(job) = self.jobs.get_mut(uid) else { return };
         job.live -= 1;
         (job.last_state, job.last_ended) = (instance.state, instance.ended);
+        if state == InstanceState::Succeeded {
+            job.last_succeeded = instance.ended;
+        }
         if instance.is_scheduled() {
             job.scheduled -= 1;
             job.unstarted -= u32::from(instance.started == 0);
@@ -154,6 +157,7 @@ impl State {
         if job.live > 0 {
             self.let_next_go(uid, lane);
         }
+        self.notice_ending(&instance);
         self.note_ending(&instance);
         self.archive(Archived::Instance(instance));
     }

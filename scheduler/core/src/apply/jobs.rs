@@ -15,7 +15,9 @@ impl State {
         results.extend(put.deletions.iter().map(|deletion| self.delete_job(deletion)));
         let groups = put.groups.iter().map(|group| self.group_result(group)).collect();
         put.groups.into_iter().for_each(|group| self.limit_group(group));
-        Ok(reply::Result::Applied(api::ApplyJobsResponse { results, groups }))
+        let channels = put.channels.iter().map(|channel| self.channel_result(channel)).collect();
+        put.channels.into_iter().for_each(|channel| self.put_channel(channel));
+        Ok(reply::Result::Applied(api::ApplyJobsResponse { results, groups, channels }))
     }
 
     fn put_job(&mut self, put: store::PutJob, spec: &api::Job) -> api::AppliedJob {

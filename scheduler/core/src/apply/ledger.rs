@@ -94,7 +94,9 @@ impl State {
 
     /// Records missed due times, as part of a neighbouring span if it has the same schedule and reason.
     pub(super) fn record_miss(&mut self, uid: u64, span: Span) {
+        self.notice_miss(uid, &span);
         let Some(job) = self.jobs.get_mut(uid) else { return };
+        self.effects.missed.push((job.definition.clone(), span.reason(), span.count));
         let position = job.missed.partition_point(|earlier| earlier.first <= span.first);
         job.missed.insert(position, span);
         join_with_next(&mut job.missed, position);

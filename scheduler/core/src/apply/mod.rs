@@ -16,6 +16,7 @@ pub(crate) mod gate;
 mod instances;
 mod jobs;
 pub(crate) mod ledger;
+mod notices;
 mod orders;
 mod overlap;
 mod routes;
@@ -30,6 +31,7 @@ use std::{
     sync::Arc,
 };
 
+use quoron_common::time::Millis;
 use quoron_proto::{
     api,
     store::{self, command::Action, reply},
@@ -52,6 +54,10 @@ pub struct Effects {
     pub woken: BTreeSet<u64>,
     /// The serials of instances that have changed, with repeats.
     pub changed: Vec<u64>,
+    /// How late each scheduled instance has started.
+    pub lateness: Vec<Millis>,
+    /// Due times that have become missed, by job.
+    pub missed: Vec<(Arc<Definition>, store::span::Reason, u64)>,
     /// Groups that gained a ready executor.
     reinforced: BTreeSet<GroupId>,
     /// Endings that other jobs wait for. A list, because telling one job may end an instance of it in turn.
@@ -122,6 +128,9 @@ impl State {
             Action::RemoveNode(id) => return Ok(Some(self.remove_node(id))),
             Action::RaiseVersion(version) => self.cluster.version = self.cluster.version.max(version),
             Action::Succeed(predecessor) => self.succeed(predecessor),
+            Action::SealNotices(channel) => self.seal_notices(&channel)?,
+            Action::Delivery(delivery) => self.note_delivery(delivery)?,
+            Action::DeleteChannel(channel) => return self.delete_channel(&channel).map(Some),
             Action::Note(_) => {}
         }
         Ok(None)

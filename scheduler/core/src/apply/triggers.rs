@@ -25,8 +25,13 @@ impl State {
         let first_serial = self.counters.instance + 1;
         for run in trigger.runs {
             let (kind, scheduled, forced) = (Kind::Manual.into(), scheduled_time(&run, now), trigger.forced);
-            let extras =
-                run.range.map(|range| Box::new(store::InstanceExtras { range: Some(range), ..Default::default() }));
+            let extras = (run.range.is_some() || !trigger.traceparent.is_empty()).then(|| {
+                Box::new(store::InstanceExtras {
+                    range: run.range,
+                    traceparent: trigger.traceparent.clone(),
+                    ..Default::default()
+                })
+            });
             self.create_instance(
                 uid,
                 store::Instance {
@@ -94,6 +99,7 @@ impl State {
                 retry_of,
                 origin,
                 range: extras.range,
+                traceparent: extras.traceparent,
                 ..Default::default()
             })),
             ..Default::default()

@@ -97,6 +97,10 @@ impl Groups {
         });
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Group> {
+        self.groups.values()
+    }
+
     pub(super) fn move_load(&mut self, id: GroupId, before: Load, after: Load) {
         if before != after {
             self.edit(id, |group| {

@@ -1,5 +1,6 @@
 //! Checks what users send, before it reaches the log. The CLI and the server both call it.
 
+mod channel;
 mod executor;
 mod job;
 mod trigger;
@@ -14,6 +15,7 @@ use quoron_common::{
 use quoron_proto::api;
 
 pub use self::{
+    channel::check_channel,
     executor::{check_heartbeat, check_registration, check_reports},
     job::{check_group, check_job, timing_of},
     trigger::check_trigger,

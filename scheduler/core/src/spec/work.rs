@@ -63,20 +63,24 @@ fn check_values(
     values: &BTreeMap<String, api::Value>,
     fault: impl Fn(&str, &str) -> Option<&'static str>,
 ) -> Result<(), Invalid> {
-    let is_file_name = |name: &str| {
-        !name.is_empty()
-            && !name.starts_with('.')
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    };
     for (name, value) in values {
         let cause = match &value.source {
-            Some(Source::Secret(secret)) if !is_file_name(secret) => {
-                Some("a secret's name holds only letters, digits, - _ and ., and does not begin with .")
-            }
+            Some(Source::Secret(secret)) => check_secret_name(secret).err().or(fault(name, "")),
             Some(Source::Text(text)) => fault(name, text),
-            _ => fault(name, ""),
+            None => fault(name, ""),
         };
         cause.map_or(Ok(()), |cause| Err(Invalid::new(format!("{field}.{name}"), cause)))?;
     }
     Ok(())
+}
+
+pub(super) fn check_secret_name(name: &str) -> Result<(), &'static str> {
+    let is_file_name = !name.is_empty()
+        && !name.starts_with('.')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    if is_file_name {
+        Ok(())
+    } else {
+        Err("a secret's name holds only letters, digits, - _ and ., and does not begin with .")
+    }
 }

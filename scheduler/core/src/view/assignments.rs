@@ -91,6 +91,7 @@ fn assignment(state: &State, token: u64, place: Place) -> Option<(api::Assignmen
         key: instance.key.clone(),
         kill_grace: job.kill_grace,
         exclusive: job.exclusive,
+        traceparent: instance.extras.as_ref().map(|extras| extras.traceparent.clone()).unwrap_or_default(),
         handler: job.handler,
         command: job.command,
         argv: job.argv,

@@ -36,8 +36,9 @@ impl State {
 }
 
 impl Executor {
-    pub(crate) fn view(&self) -> api::Executor {
-        let (state, reason) = if self.health.unreachable {
+    /// With why it is not ready.
+    pub(super) fn standing(&self) -> (ExecutorState, String) {
+        if self.health.unreachable {
             (
                 ExecutorState::Unreachable,
                 "its stream is closed or silent; it is deregistered when its lease ends".to_owned(),
@@ -59,7 +60,11 @@ impl Executor {
             )
         } else {
             (ExecutorState::Ready, String::new())
-        };
+        }
+    }
+
+    pub(crate) fn view(&self) -> api::Executor {
+        let (state, reason) = self.standing();
         let api::Register {
             id,
             namespace,

@@ -77,6 +77,7 @@ impl State {
             last_state: job.last_state,
             last_reason: extras.map(|extras| extras.last_reason.clone()).unwrap_or_default(),
             last_end_time: to_timestamp(job.last_ended),
+            last_success_time: to_timestamp(job.last_succeeded),
             notice: self.notice(job),
             create_time: to_timestamp(job.created),
             update_time: to_timestamp(job.updated),

@@ -3,6 +3,7 @@
 mod assignments;
 mod demand;
 mod executors;
+mod gauges;
 mod instances;
 mod jobs;
 mod progress;

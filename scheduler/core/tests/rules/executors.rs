@@ -40,7 +40,7 @@ fn a_reconnect_adopts_what_is_held_and_resends_what_never_arrived() {
     sim.cut_off("a");
     sim.trigger("unsent");
     sim.outage(SECOND);
-    assert_eq!(sim.reconnect("a"), []);
+    assert!(sim.reconnect("a").is_empty());
     sim.run(2 * MINUTE);
     assert_eq!(sim.starts.iter().map(|start| start.assignment.attempt).collect::<Vec<_>>(), [1, 1]);
     assert_eq!(sim.ended.iter().map(|instance| instance.state()).collect::<Vec<_>>(), [Is::Succeeded; 2]);
@@ -71,7 +71,7 @@ fn a_late_result_counts_while_there_is_no_replacement() {
     let id = sim.trigger("manual");
     sim.end_lease("a");
     sim.outage(HOUR);
-    assert_eq!(sim.reconnect("a"), []);
+    assert!(sim.reconnect("a").is_empty());
     sim.run(0);
     assert_eq!((sim.instance(&id).state(), sim.starts.len()), (Is::Succeeded, 1));
 }

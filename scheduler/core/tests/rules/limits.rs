@@ -108,8 +108,13 @@ fn a_pause_of_a_job_a_namespace_or_the_cluster_starts_nothing_unless_forced() {
         set_paused(&mut sim, true);
         let held = sim.trigger_with("tick", api::Trigger { key: "held".into(), ..Default::default() }).unwrap();
         assert_eq!(held.reason, format!("waiting for {words} to be resumed"));
-        let forced =
-            store::Trigger { job: named("tick"), runs: vec![store::Run::default()], forced: true, single: true };
+        let forced = store::Trigger {
+            job: named("tick"),
+            runs: vec![store::Run::default()],
+            forced: true,
+            single: true,
+            ..Default::default()
+        };
         sim.send(Action::Trigger(forced)).unwrap();
         sim.outage(5 * MINUTE);
         sim.run(5 * MINUTE);

@@ -8,6 +8,7 @@ mod jobs;
 mod ledger;
 mod limits;
 mod missed;
+mod notices;
 mod overlap;
 mod promises;
 mod routes;

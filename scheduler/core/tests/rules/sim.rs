@@ -300,7 +300,7 @@ impl Sim {
 
     pub fn trigger_with(&mut self, job: &str, trigger: api::Trigger) -> Result<api::Instance, Rejection> {
         let runs = vec![spec::check_trigger(trigger)?];
-        self.send(Action::Trigger(store::Trigger { job: named(job), runs, single: true, forced: false }))
+        self.send(Action::Trigger(store::Trigger { job: named(job), runs, single: true, ..Default::default() }))
             .map(instance_in)
     }
 

@@ -35,6 +35,7 @@ pub struct Authenticator {
     /// Digests are compared, so that the time taken says nothing of a secret, not even its length.
     given: Vec<([u8; 32], Arc<api::Token>)>,
     peer: [u8; 32],
+    metrics: Option<[u8; 32]>,
     open_streams: Mutex<HashMap<StreamOwner, usize>>,
 }
 
@@ -71,12 +72,13 @@ impl Authenticator {
         Self {
             given,
             peer: digest_of(peer_token(&config.cluster_secret).expose()),
+            metrics: config.metrics_token.as_ref().map(|secret| digest_of(secret.expose())),
             open_streams: Mutex::default(),
             node,
         }
     }
 
-    /// `None` for a call that needs no token, and for a peer.
+    /// `None` for a call that needs no token, and for a peer or a scraper.
     pub async fn check(&self, headers: &HeaderMap, needed: Access) -> Result<Option<Caller>, Status> {
         let (role, is_for_cluster) = match needed {
             Access::Open => return Ok(None),
@@ -84,6 +86,10 @@ impl Authenticator {
             Access::Peer => return Err(Status::unauthenticated("the nodes have different cluster secrets")),
             Access::Namespace(role) => (role, false),
             Access::Cluster(role) => (role, true),
+            Access::Metrics if bool::from(self.metrics.unwrap_or_default().ct_eq(&digest_of(bearer(headers)?))) => {
+                return Ok(None);
+            }
+            Access::Metrics => (Role::Viewer, true),
         };
         let caller = self.identify(bearer(headers)?).await?;
         access::check_role(&caller.token, role).map_err(to_status)?;

@@ -19,7 +19,9 @@ pub fn put_one(mode: Mode, job: api::Job) -> Result<Action, Status> {
 }
 
 pub fn put_many(request: api::ApplyJobsRequest) -> Result<store::PutJobs, Invalid> {
-    if request.jobs.len() + request.deletions.len() + request.groups.len() > limits::JOBS_IN_ONE_APPLY {
+    if request.jobs.len() + request.deletions.len() + request.groups.len() + request.channels.len()
+        > limits::JOBS_IN_ONE_APPLY
+    {
         return Err(Invalid::new("jobs", format!("one call takes at most {}", limits::JOBS_IN_ONE_APPLY)));
     }
     let deletion = |job: api::Job| store::DeleteJob { job: job_name(job.namespace, job.name), version: job.version };
@@ -28,6 +30,7 @@ pub fn put_many(request: api::ApplyJobsRequest) -> Result<store::PutJobs, Invali
         jobs: spec::check_each("jobs", request.jobs, spec::check_job)?,
         deletions: request.deletions.into_iter().map(deletion).collect(),
         groups: spec::check_each("groups", request.groups, spec::check_group)?,
+        channels: spec::check_each("channels", request.channels, spec::check_channel)?,
     })
 }
 

@@ -1,7 +1,10 @@
 //! `JobService`.
 
-use quoron_common::or_default;
-use quoron_core::{InstanceId, Invalid, limits, scheduled_time, spec};
+use quoron_common::{
+    or_default,
+    trace::{self, Span, SpanKind},
+};
+use quoron_core::{InstanceId, Invalid, access, limits, scheduled_time, spec};
 use quoron_proto::{
     api::{self, job_service_server::JobService},
     store::{self, command::Action, put_jobs::Mode},
@@ -14,7 +17,7 @@ use super::{
     job_edits::{only_job, put_many, put_one, with_fire_times},
     off_thread,
     paging::{page_size, take_page},
-    scope::admit,
+    scope::{admit, token_of},
     to_status,
 };
 
@@ -77,6 +80,10 @@ impl JobService for Api {
         &self,
         request: Request<api::ApplyJobsRequest>,
     ) -> Result<Response<api::ApplyJobsResponse>, Status> {
+        // Whoever sets a channel's address can make a node call it.
+        if !request.get_ref().channels.is_empty() {
+            access::check_role(&*token_of(&request)?, api::token::Role::Admin).map_err(to_status)?;
+        }
         let (call, request) = identify(request, |request| &request.request_id)?;
         let validate_only = request.validate_only;
         let put = off_thread(|| put_many(request)).await?.map_err(to_status)?;
@@ -104,19 +111,20 @@ impl JobService for Api {
         &self,
         request: Request<api::TriggerJobRequest>,
     ) -> Result<Response<api::TriggerJobResponse>, Status> {
+        let (traceparent, span) = trace_trigger(&request, &request.get_ref().name);
         let (call, request) = identify(request, |request| &request.request_id)?;
         let api::TriggerJobRequest { name, namespace, params, key, delay, at, force, range, .. } = request;
         let runs = vec![spec::check_trigger(api::Trigger { params, key, delay, at, range }).map_err(to_status)?];
-        let trigger = store::Trigger { job: job_name(namespace, name), runs, forced: force, single: true };
-        Ok(Response::new(api::TriggerJobResponse {
-            instance: Some(self.commit(call, Action::Trigger(trigger)).await?),
-        }))
+        let trigger = store::Trigger { job: job_name(namespace, name), runs, forced: force, single: true, traceparent };
+        let instance = Some(self.commit(call, Action::Trigger(trigger)).await.inspect_err(fail(span))?);
+        Ok(Response::new(api::TriggerJobResponse { instance }))
     }
 
     async fn batch_trigger_job(
         &self,
         request: Request<api::BatchTriggerJobRequest>,
     ) -> Result<Response<api::BatchTriggerJobResponse>, Status> {
+        let (traceparent, span) = trace_trigger(&request, &request.get_ref().name);
         let (call, request) = identify(request, |request| &request.request_id)?;
         if request.triggers.len() > limits::TRIGGERS_IN_ONE_CALL {
             return Err(to_status(Invalid::new(
@@ -127,10 +135,14 @@ impl JobService for Api {
         let runs = spec::check_each("triggers", request.triggers, spec::check_trigger).map_err(to_status)?;
         let times: Vec<_> =
             runs.iter().map(|run| store::Run { delay: run.delay, at: run.at, ..Default::default() }).collect();
-        let trigger =
-            store::Trigger { job: job_name(request.namespace, request.name.clone()), runs, ..Default::default() };
+        let trigger = store::Trigger {
+            job: job_name(request.namespace, request.name.clone()),
+            runs,
+            traceparent,
+            ..Default::default()
+        };
         // The reply is kept for a day, so it holds what the ids are made from and not the ids.
-        let made: store::Triggered = self.commit(call, Action::Trigger(trigger)).await?;
+        let made: store::Triggered = self.commit(call, Action::Trigger(trigger)).await.inspect_err(fail(span))?;
         let id = |(run, serial)| {
             InstanceId { job: &request.name, scheduled: scheduled_time(run, made.time), serial: Some(serial) }
                 .to_string()
@@ -165,4 +177,17 @@ impl JobService for Api {
         let job = store::JobName { namespace: request.namespace, name: request.name };
         self.commit(call, Action::CancelBackfill(job)).await.map(Response::new)
     }
+}
+
+/// The context that the trigger's attempts go on from, and this call's own span.
+fn trace_trigger<M>(request: &Request<M>, job: &str) -> (String, Option<Span>) {
+    let given = request.metadata().get(trace::HEADER).and_then(|value| value.to_str().ok());
+    let mut traceparent = trace::normalize(given.unwrap_or_default());
+    let name = format!("trigger {}", &job[..job.floor_char_boundary(limits::NAME_BYTES)]);
+    let span = Span::start(&name, SpanKind::Producer, &mut traceparent);
+    (traceparent, span)
+}
+
+fn fail(span: Option<Span>) -> impl FnOnce(&Status) {
+    |status| span.into_iter().for_each(|mut span| span.fail(status.message().to_owned()))
 }

@@ -13,6 +13,8 @@ pub enum Access {
     Namespace(Role),
     /// The token must have every namespace.
     Cluster(Role),
+    /// A viewer of every namespace, or the token that is for this alone.
+    Metrics,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -28,13 +30,12 @@ fn access_to(method: &str) -> Access {
     match method {
         "Work" | "WatchLeadership" => Access::Namespace(Executor),
         "GetJob" | "ListJobs" | "ListGroups" | "ListMissedSpans" | "GetInstance" | "ListInstances" | "ReadOutput"
-        | "WatchInstances" | "ListExecutors" | "GetNamespace" | "ListAuditEvents" | "GetClusterStatus" => {
-            Access::Namespace(Viewer)
-        }
+        | "WatchInstances" | "ListExecutors" | "GetNamespace" | "ListAuditEvents" | "GetClusterStatus"
+        | "ListChannels" => Access::Namespace(Viewer),
         "CreateJob" | "UpdateJob" | "DeleteJob" | "RestoreJob" | "PauseJob" | "ResumeJob" | "ApplyJobs"
         | "TriggerJob" | "BatchTriggerJob" | "ReplayJob" | "BackfillJob" | "CancelBackfill" | "CancelInstance"
-        | "RetryInstance" | "DrainExecutor" | "UpdateNamespace" => Access::Namespace(Operator),
-        "CreateToken" | "ListTokens" | "RevokeToken" => Access::Namespace(Admin),
+        | "RetryInstance" | "DrainExecutor" | "UpdateNamespace" | "TestChannel" => Access::Namespace(Operator),
+        "CreateToken" | "ListTokens" | "RevokeToken" | "DeleteChannel" => Access::Namespace(Admin),
         _ => Access::Cluster(Admin),
     }
 }
@@ -60,7 +61,7 @@ pub fn at(path: &str) -> Method {
             "grpc.health.v1.Health"
             | "grpc.reflection.v1.ServerReflection"
             | "grpc.reflection.v1alpha.ServerReflection" => Access::Open,
-            "metrics" => Access::Cluster(Viewer),
+            "metrics" => Access::Metrics,
             _ => Access::Cluster(Admin),
         };
         let streams_responses = access == Access::Open && !path.ends_with("/Check");

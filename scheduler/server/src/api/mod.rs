@@ -4,15 +4,16 @@ mod auth;
 mod backup;
 mod bodies;
 mod calls;
+mod channels;
 mod cluster;
 mod errors;
 mod executors;
+mod health;
 mod instances;
 mod job_edits;
 mod jobs;
 mod listener;
 mod methods;
-mod metrics;
 mod missed;
 mod namespaces;
 mod output;
@@ -28,16 +29,17 @@ use std::{sync::Arc, time::Duration};
 
 use quoron_common::MAX_MESSAGE_BYTES;
 use quoron_proto::api::{
-    auth_service_server::AuthServiceServer, cluster_service_server::ClusterServiceServer,
-    executor_service_server::ExecutorServiceServer, instance_service_server::InstanceServiceServer,
-    job_service_server::JobServiceServer, namespace_service_server::NamespaceServiceServer,
+    auth_service_server::AuthServiceServer, channel_service_server::ChannelServiceServer,
+    cluster_service_server::ClusterServiceServer, executor_service_server::ExecutorServiceServer,
+    instance_service_server::InstanceServiceServer, job_service_server::JobServiceServer,
+    namespace_service_server::NamespaceServiceServer,
 };
 use tonic::transport::Server;
-use tonic_health::{ServingStatus, server::HealthReporter};
+use tonic_health::ServingStatus;
 
 use self::{auth::Authenticator, router::Router};
 pub use self::{errors::to_status, listener::Listener};
-use crate::{node::Node, raft::PeerHandler};
+use crate::{metrics, node::Node, raft::PeerHandler};
 
 /// Of the services that need no token.
 const OPEN_MESSAGE_BYTES: usize = 4 << 10;
@@ -78,6 +80,7 @@ pub async fn serve(node: Arc<Node>, listener: Listener) -> anyhow::Result<()> {
         .add_service(ExecutorServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(NamespaceServiceServer::new(api.clone()))
         .add_service(AuthServiceServer::new(api.clone()))
+        .add_service(ChannelServiceServer::new(api.clone()))
         .add_service(ClusterServiceServer::new(api))
         .add_service(PeerHandler::service(Arc::clone(&node)))
         .add_service(health.max_decoding_message_size(OPEN_MESSAGE_BYTES))
@@ -86,25 +89,6 @@ pub async fn serve(node: Arc<Node>, listener: Listener) -> anyhow::Result<()> {
         .serve_with_incoming(listener.connections());
     tokio::select! {
         result = server => Ok(result?),
-        result = report_health(&node, reporter) => result,
-    }
-}
-
-/// A node serves while it knows of a leader to pass calls to.
-async fn report_health(node: &Node, reporter: HealthReporter) -> anyhow::Result<()> {
-    let (mut route, mut leading) = (node.route.subscribe(), node.leading.subscribe());
-    loop {
-        let is_leading = leading.borrow_and_update().is_some();
-        let current = route.borrow_and_update().clone();
-        let serving = if current.is_local { is_leading } else { current.leader.is_some() };
-        let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
-        reporter.set_service_status("", status).await;
-        for service in quoron_proto::api_pool().services() {
-            reporter.set_service_status(service.full_name(), status).await;
-        }
-        tokio::select! {
-            changed = route.changed() => changed?,
-            changed = leading.changed() => changed?,
-        }
+        result = health::report(&node, reporter) => result,
     }
 }

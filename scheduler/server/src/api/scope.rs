@@ -29,14 +29,14 @@ scoped!(
     ListGroupsRequest, TriggerJobRequest, BatchTriggerJobRequest, ListMissedSpansRequest, ReplayJobRequest,
     BackfillJobRequest, CancelBackfillRequest, GetInstanceRequest, ListInstancesRequest, CancelInstanceRequest,
     RetryInstanceRequest, ReadOutputRequest, WatchInstancesRequest, ListExecutorsRequest, DrainExecutorRequest,
-    ListAuditEventsRequest
+    ListAuditEventsRequest, ListChannelsRequest, TestChannelRequest, DeleteChannelRequest
     => |it| [&*it.namespace]
 );
 scoped!(CreateJobRequest, UpdateJobRequest => |it| [it.job.as_ref().map_or("", |job| &job.namespace)]);
 scoped!(GetNamespaceRequest, UpdateNamespaceRequest => |it| [&*it.name]);
 scoped!(ApplyJobsRequest => |it| {
     let jobs = it.jobs.iter().chain(&it.deletions).map(|job| &*job.namespace);
-    jobs.chain(it.groups.iter().map(|group| &*group.namespace))
+    jobs.chain(it.groups.iter().map(|group| &*group.namespace)).chain(it.channels.iter().map(|channel| &*channel.namespace))
 });
 // The router has checked these, or else the rules for tokens do.
 scoped!(

@@ -31,16 +31,10 @@ pub async fn cluster_status(node: &Node) -> api::ClusterStatus {
             warnings.push(format!("the disk of {} is nearly full; the node stops when it is", it.address));
         }
     }
-    // A leader that is cut off, or has been replaced, still says that it leads.
-    let has_quorum = |address: &String| {
-        let members = survey.0.get(address).and_then(|answer| answer.as_ref().ok()?.members.as_ref());
-        members.is_some_and(|it| it.configs.iter().all(|voters| survey.has_majority(&voters.nodes)))
-    };
-    let leader =
-        nodes.iter().find(|(its_term, it)| it.role() == Role::Leader && *its_term == term && has_quorum(&it.address));
+    let leader = survey.leader_of(node.directory.cluster_id()).and_then(|leader| leader.status.as_ref());
     let cluster_version = node.settings.borrow().version;
     api::ClusterStatus {
-        leader: leader.map(|(_, it)| it.address.clone()).unwrap_or_default(),
+        leader: leader.map(|it| it.address.clone()).unwrap_or_default(),
         nodes: nodes.into_iter().map(|(_, it)| it).collect(),
         cluster_id: show_id(node.directory.cluster_id()),
         term,

@@ -184,9 +184,11 @@ impl<'a> Batcher<'a> {
     }
 
     async fn commit(&self, batch: store::Batch) -> Option<Effects> {
-        let entry = EncodedBatch(batch.encode_to_vec().into());
+        let (entry, began) = (EncodedBatch(batch.encode_to_vec().into()), Instant::now());
         let mut results = self.node.raft.client_write_many([entry], self.only_this_term.clone()).await.ok()?;
-        Some(results.next().await?.ok()?.ok()?.response)
+        let effects = results.next().await?.ok()?.ok()?.response;
+        self.node.metrics.commit_seconds.observe(began.elapsed().as_secs_f64());
+        Some(effects)
     }
 }
 

@@ -46,7 +46,11 @@ pub async fn keep_belonging(node: Arc<Node>) -> anyhow::Result<()> {
             Standing::Member => String::new(),
             Standing::Waiting(obstacle) => obstacle,
             Standing::Removed => {
-                let news = "this node has been removed from its cluster; empty its data directory to let it join again";
+                if node.config.rejoin {
+                    node.directory.mark_removed()?;
+                }
+                let how = if node.config.rejoin { "start it again" } else { "empty its data directory" };
+                let news = format!("this node has been removed from its cluster; {how} to let it join anew");
                 ensure!(!is_first, news);
                 tracing::warn!("{news}");
                 return Ok(());

@@ -29,7 +29,7 @@ impl PeerHandler {
     /// Refuses a call that is meant for another node or cluster. An empty node joins the cluster that knows its id.
     fn accept<T>(&self, request: Request<T>) -> Result<T, Status> {
         let target = request.metadata().get(TARGET_HEADER).and_then(|value| value.to_str().ok()?.split_once('-'));
-        let target = target.and_then(|(cluster, node)| Some((cluster.parse().ok()?, node.parse().ok()?)));
+        let target = target.and_then(|(cluster, node)| Some((cluster.parse().ok()?, node.parse::<u64>().ok()?)));
         let directory = &self.0.directory;
         match target {
             Some((cluster, node))

@@ -28,6 +28,17 @@ impl Survey {
         self.answers().map(|(_, answer)| answer).find(|answer| answer.node == id)
     }
 
+    /// One that is cut off still says that it leads, so a majority of its voters must have answered too.
+    pub fn leader_of(&self, cluster: u64) -> Option<&IdentifyResponse> {
+        let members = self.answers().map(|(_, answer)| answer).filter(|answer| answer.cluster == cluster);
+        let term = members.clone().map(|answer| answer.term).max()?;
+        members.into_iter().find(|answer| {
+            let has_quorum =
+                answer.members.iter().flat_map(|it| &it.configs).all(|voters| self.has_majority(&voters.nodes));
+            answer.term == term && has_quorum && answer.status.as_ref().is_some_and(|it| it.role() == Role::Leader)
+        })
+    }
+
     /// Whether more than half of these nodes have answered.
     pub fn has_majority(&self, voters: &[u64]) -> bool {
         voters.iter().filter(|id| self.of_node(**id).is_some()).count() * 2 > voters.len()
@@ -44,11 +55,7 @@ impl Node {
         if self.route.borrow().is_local {
             return self.leading.borrow().is_some();
         }
-        let leads = |answer: &IdentifyResponse| answer.status.as_ref().is_some_and(|it| it.role() == Role::Leader);
-        self.last_survey
-            .borrow()
-            .answers()
-            .any(|(_, answer)| leads(answer) && answer.cluster == self.directory.cluster_id())
+        self.last_survey.borrow().leader_of(self.directory.cluster_id()).is_some()
     }
 
     pub fn note_caller(&self, address: &str) {

@@ -110,6 +110,30 @@ impl DataDir {
         self.save(identity).map(|()| *self.identity.lock() = identity)
     }
 
+    pub fn is_removed(&self) -> bool {
+        self.identity.lock().removed
+    }
+
+    pub fn mark_removed(&self) -> io::Result<()> {
+        let identity = *self.identity.lock();
+        self.set_identity(Identity { removed: true, ..identity })
+    }
+
+    /// Deletes the stores, and then takes a new id.
+    pub fn start_afresh(&self) -> io::Result<()> {
+        for path in
+            [super::log::NAME, super::snapshot_file::NAME, super::history::NAME].map(|name| self.path.join(name))
+        {
+            match path.is_dir() {
+                true => fs::remove_dir_all(path)?,
+                false if path.exists() => fs::remove_file(path)?,
+                false => {}
+            }
+        }
+        self.sync()?;
+        self.set_identity(Identity { node: random_id(), ..Identity::default() })
+    }
+
     pub fn is_in_succession(&self) -> bool {
         self.identity.lock().succession != 0
     }

@@ -7,7 +7,7 @@ use std::{
     ops::{Bound, RangeBounds},
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use openraft::{
@@ -16,6 +16,7 @@ use openraft::{
     type_config::TypeConfigExt,
 };
 use parking_lot::RwLock;
+use prometheus_client::metrics::histogram::Histogram;
 use prost::Message;
 use raft_log::{RaftLog, api::raft_log_writer::RaftLogWriter, codeq};
 
@@ -30,7 +31,7 @@ const CHUNK_BYTES: usize = 4 << 20;
 const SECTOR_BYTES: usize = 512;
 
 #[derive(Clone)]
-pub struct LogStore(Arc<RwLock<RaftLog<Formats>>>);
+pub struct LogStore(Arc<RwLock<RaftLog<Formats>>>, Option<Histogram>);
 
 impl LogStore {
     pub fn open(directory: &DataDir) -> io::Result<Self> {
@@ -61,7 +62,12 @@ impl LogStore {
             }
             _ => error,
         };
-        Ok(Self(Arc::new(RwLock::new(log.map_err(explain)?))))
+        Ok(Self(Arc::new(RwLock::new(log.map_err(explain)?)), None))
+    }
+
+    /// Notes how long each append takes to be synced.
+    pub fn timed_by(self, seconds: Histogram) -> Self {
+        Self(self.0, Some(seconds))
     }
 
     /// All of it at once, even through a crash.
@@ -74,7 +80,7 @@ impl LogStore {
 
     async fn sync(&self) -> io::Result<()> {
         let (done, synced) = Types::oneshot();
-        self.0.write().flush(true, Some(Flushed(IOFlushed::signal(done))))?;
+        self.0.write().flush(true, Some(Flushed(IOFlushed::signal(done), None)))?;
         synced.await.map_err(io::Error::other)?
     }
 
@@ -176,7 +182,8 @@ impl RaftLogStorage<Types> for LogStore {
     ) -> io::Result<()> {
         let mut log = self.0.write();
         log.append(entries.into_iter().map(|entry| (Stored(entry.log_id), Stored(entry.payload))))?;
-        log.flush(true, Some(Flushed(callback)))
+        let timer = self.1.clone().map(|seconds| (seconds, Instant::now()));
+        log.flush(true, Some(Flushed(callback, timer)))
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
@@ -216,10 +223,13 @@ impl raft_log::Types for Formats {
     }
 }
 
-struct Flushed(IOFlushed<Types>);
+struct Flushed(IOFlushed<Types>, Option<(Histogram, Instant)>);
 
 impl raft_log::Callback for Flushed {
     fn send(self, result: io::Result<()>) {
+        if let Some((seconds, began)) = self.1 {
+            seconds.observe(began.elapsed().as_secs_f64());
+        }
         self.0.io_completed(result);
     }
 }

@@ -25,7 +25,10 @@ use tokio::{
 };
 
 use super::{DataDir, History, frames::FrameReader, snapshot_file};
-use crate::raft::{EncodedBatch, LogId, Snapshot, SnapshotMeta, Types};
+use crate::{
+    metrics::Metrics,
+    raft::{EncodedBatch, LogId, Snapshot, SnapshotMeta, Types},
+};
 
 /// What an entry costs to keep and to replay, beyond its bytes.
 const ENTRY_OVERHEAD_BYTES: u64 = 200;
@@ -43,6 +46,7 @@ pub struct Machine {
     /// These two follow `state`, for calls that must not wait for its lock.
     pub tokens: watch::Sender<Arc<Tokens>>,
     pub cluster: watch::Sender<store::Cluster>,
+    pub metrics: Option<Arc<Metrics>>,
     /// How far `state` has come.
     applied: SnapshotMeta,
     history: History,
@@ -112,6 +116,7 @@ impl Machine {
             state: Arc::new(RwLock::new(state)),
             snapshot_wanted: Arc::default(),
             changes: broadcast::Sender::new(64),
+            metrics: None,
             applied,
             history,
             saved: Arc::new(saved),
@@ -131,7 +136,8 @@ impl Machine {
         check_version(state, self.settings.max_cluster_version)
     }
 
-    async fn apply_batch(&mut self, batch: EncodedBatch) -> io::Result<Effects> {
+    /// `is_own` if this node has proposed it.
+    async fn apply_batch(&mut self, batch: EncodedBatch, is_own: bool) -> io::Result<Effects> {
         self.bytes_since_snapshot += batch.0.len() as u64 + ENTRY_OVERHEAD_BYTES;
         // A large state is written less often, so that snapshots never cost more than the log that they replace.
         if self.bytes_since_snapshot >= self.settings.snapshot_after_bytes.max(self.saved.bytes.load(Ordering::Relaxed))
@@ -145,6 +151,7 @@ impl Machine {
         let slot = self.history.reserve().await?;
         let mut state = self.state.write().await;
         let mut effects = state.apply(batch);
+        self.metrics.iter().filter(|_| is_own).for_each(|metrics| metrics.count(&effects));
         slot.archive(std::mem::take(&mut effects.archived), state.archived(), state.now());
         self.review(&state)?;
         drop(state);
@@ -177,7 +184,7 @@ impl RaftStateMachine<Types> for Machine {
             let mut effects = Effects::default();
             match entry.payload {
                 EntryPayload::Blank => {}
-                EntryPayload::Normal(batch) => effects = self.apply_batch(batch).await?,
+                EntryPayload::Normal(batch) => effects = self.apply_batch(batch, responder.is_some()).await?,
                 EntryPayload::Membership(members) => {
                     self.applied.last_membership = StoredMembership::new(Some(entry.log_id), members);
                 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Context;
 use prost::Message;
 use quoron_common::{call, credentials::unique_id};
-use quoron_core::limits::{DEPENDENCY_DEPTH, JOBS_IN_ONE_APPLY};
+use quoron_core::limits::{CHANNEL_BYTES, DEPENDENCY_DEPTH, JOBS_IN_ONE_APPLY};
 use quoron_proto::api;
 
 use crate::{jobfile::Documents, session::Session};
@@ -15,14 +15,15 @@ const CALL_BYTES: usize = 1 << 20;
 type Name<'a> = (&'a str, &'a str);
 
 pub async fn send(documents: Documents, dry_run: bool, session: &Session) -> anyhow::Result<api::ApplyJobsResponse> {
-    let Documents { mut jobs, groups, mut deletions } = documents;
-    let bytes: usize = jobs.iter().chain(&deletions).map(Message::encoded_len).sum();
+    let Documents { mut jobs, groups, channels, mut deletions } = documents;
+    let bytes: usize =
+        jobs.iter().chain(&deletions).map(Message::encoded_len).chain(channels.iter().map(Message::encoded_len)).sum();
     let request = || api::ApplyJobsRequest { request_id: unique_id(), validate_only: dry_run, ..Default::default() };
-    if jobs.len() + groups.len() + deletions.len() <= JOBS_IN_ONE_APPLY && bytes <= CALL_BYTES {
+    if jobs.len() + groups.len() + channels.len() + deletions.len() <= JOBS_IN_ONE_APPLY && bytes <= CALL_BYTES {
         return Ok(call!(
             session.client,
             jobs.apply_jobs,
-            api::ApplyJobsRequest { jobs, groups, deletions, ..request() }
+            api::ApplyJobsRequest { jobs, groups, channels, deletions, ..request() }
         )
         .await?);
     }
@@ -31,13 +32,16 @@ pub async fn send(documents: Documents, dry_run: bool, session: &Session) -> any
     sort_parents_first(&mut jobs);
     sort_parents_first(&mut deletions);
     deletions.reverse();
-    // Only dependencies can be refused for what the cluster holds, and then nothing must have been applied.
+    // Only parents and channels can be refused for what the cluster holds, and then nothing must have been applied.
     let mut all = api::ApplyJobsResponse::default();
-    if dry_run || jobs.iter().any(|job| !job.after.is_empty()) {
-        all.results = preview(&jobs, session).await?;
+    if dry_run || jobs.iter().any(|job| !job.after.is_empty() || !job.notify.is_empty()) {
+        all.results = preview(&jobs, &channels, session).await?;
     }
     let group_calls =
         groups.chunks(JOBS_IN_ONE_APPLY).map(|groups| api::ApplyJobsRequest { groups: groups.to_vec(), ..request() });
+    let channel_calls = channels
+        .chunks(CALL_BYTES / CHANNEL_BYTES)
+        .map(|channels| api::ApplyJobsRequest { channels: channels.to_vec(), ..request() });
     let (mut jobs, mut deletions) = (&jobs[..], &deletions[..]);
     if dry_run {
         // The cluster would refuse to delete a parent whose children the calls before have not really changed.
@@ -53,27 +57,38 @@ pub async fn send(documents: Documents, dry_run: bool, session: &Session) -> any
     }
     let job_calls = parts(jobs).map(|jobs| api::ApplyJobsRequest { jobs: jobs.to_vec(), ..request() });
     let deletion_calls = parts(deletions).map(|jobs| api::ApplyJobsRequest { deletions: jobs.to_vec(), ..request() });
-    for request in group_calls.chain(job_calls).chain(deletion_calls) {
+    for request in group_calls.chain(channel_calls).chain(job_calls).chain(deletion_calls) {
         let response = call!(session.client, jobs.apply_jobs, request).await;
         let response =
             response.with_context(|| format!("{} jobs were applied; apply again to finish", all.results.len()))?;
         all.results.extend(response.results);
         all.groups.extend(response.groups);
+        all.channels.extend(response.channels);
     }
     Ok(all)
 }
 
-/// A dry run in parts. Each part brings its ancestors along, because the parts before it have changed nothing.
-async fn preview(jobs: &[api::Job], session: &Session) -> anyhow::Result<Vec<api::AppliedJob>> {
+/// A dry run in parts. Each part brings its ancestors and channels along, because the parts before it have changed nothing.
+async fn preview(
+    jobs: &[api::Job],
+    channels: &[api::Channel],
+    session: &Session,
+) -> anyhow::Result<Vec<api::AppliedJob>> {
     let (by_name, mut results) = (by_name(jobs), Vec::new());
     let mut rest = jobs;
     while let Some(mut part) = parts(rest).next() {
         let mut family = with_ancestors(part, &by_name);
-        while family.len() > JOBS_IN_ONE_APPLY && part.len() > 1 {
+        let named_by = |family: &[&api::Job]| {
+            let names: HashSet<Name> =
+                family.iter().flat_map(|job| job.notify.iter().map(|name| (&*job.namespace, &**name))).collect();
+            channels.iter().filter(|it| names.contains(&(&*it.namespace, &*it.name))).cloned().collect::<Vec<_>>()
+        };
+        while family.len() + named_by(&family).len() > JOBS_IN_ONE_APPLY && part.len() > 1 {
             part = &part[..part.len() / 2];
             family = with_ancestors(part, &by_name);
         }
         let request = api::ApplyJobsRequest {
+            channels: named_by(&family),
             jobs: family.into_iter().cloned().collect(),
             validate_only: true,
             ..Default::default()

@@ -53,7 +53,7 @@ pub fn report(response: &api::ApplyJobsResponse, session: &Session) -> anyhow::R
 }
 
 async fn prune(documents: &mut Documents, session: &Session) -> anyhow::Result<()> {
-    let Documents { jobs, groups, deletions } = documents;
+    let Documents { jobs, groups, deletions, .. } = documents;
     let namespaces = jobs.iter().map(|job| &job.namespace).chain(groups.iter().map(|group| &group.namespace));
     let kept: HashSet<_> = jobs.iter().map(|job| (&job.namespace, &job.name)).collect();
     for namespace in namespaces.cloned().collect::<BTreeSet<_>>() {
@@ -94,7 +94,14 @@ fn summary(response: &api::ApplyJobsResponse) -> String {
         };
         Some([format!("group {}", group.name), change, String::new()])
     });
-    output::table(["JOB", "CHANGE", "NEXT"], groups.chain(jobs))
+    let channels = response.channels.iter().filter_map(|result| {
+        Some([
+            format!("channel {}", result.channel.as_ref()?.name),
+            result.change().as_str_name().to_lowercase(),
+            String::new(),
+        ])
+    });
+    output::table(["JOB", "CHANGE", "NEXT"], groups.chain(channels).chain(jobs))
 }
 
 fn diff(response: &api::ApplyJobsResponse) -> String {

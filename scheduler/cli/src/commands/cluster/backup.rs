@@ -19,17 +19,29 @@ use crate::{
 
 /// An election cuts a backup short, and it starts again.
 const TRIES: usize = 3;
+const DATED_NAME: &str = "quoron-%Y%m%dT%H%M%SZ.backup";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// It is replaced only once the new backup is whole and synced
+    /// It is replaced only once the new backup is whole and synced. In a directory, the backup is named by its time
     file: PathBuf,
+    /// In a directory, delete all but this many of the newest backups
+    #[arg(long, env = "QUORON_KEEP", value_parser = clap::value_parser!(u32).range(1..))]
+    keep: Option<u32>,
     /// Leave out finished instances and the audit trail
     #[arg(long, env = "QUORON_WITHOUT_HISTORY", value_parser = clap::builder::BoolishValueParser::new())]
     without_history: bool,
 }
 
-pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
+pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<()> {
+    ensure!(
+        args.keep.is_none() || args.file.is_dir(),
+        "--keep needs a directory, which {} is not",
+        args.file.display()
+    );
+    if args.file.is_dir() {
+        args.file.push(jiff::Timestamp::now().strftime(DATED_NAME).to_string());
+    }
     let unwritable = || format!("cannot write {}", args.file.display());
     ensure!(
         args.file != Path::new("-") && args.file.metadata().ok().is_none_or(|it| it.is_file()),
@@ -49,13 +61,25 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
     let header = quoron_server::verify_backup(draft.reopen()?).context("the backup did not arrive whole")?;
     draft.as_file().sync_all().with_context(unwritable)?;
     draft.persist(&args.file).with_context(unwritable)?;
-    File::open(directory)?.sync_all()?;
+    File::open(&directory)?.sync_all()?;
+    args.keep.map(|keep| delete_older(&directory, keep)).transpose().context("cannot delete older backups")?;
 
     let (cluster, time) = (show_id(header.cluster), time::format_utc(header.time));
     output::print(&match session.format {
-        Format::Json => format!("{:#}", serde_json::json!({"clusterId": cluster, "time": time, "bytes": bytes})),
-        Format::Table => format!("saved the cluster {cluster} as of {time}: {}", output::size(bytes)),
+        Format::Json => {
+            format!("{:#}", serde_json::json!({"clusterId": cluster, "time": time, "bytes": bytes, "file": args.file}))
+        }
+        Format::Table => {
+            format!("saved the cluster {cluster} as of {time} in {}: {}", args.file.display(), output::size(bytes))
+        }
     })
+}
+
+fn delete_older(directory: &Path, keep: u32) -> std::io::Result<()> {
+    let mut names = directory.read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<std::io::Result<Vec<_>>>()?;
+    names.retain(|name| jiff::civil::DateTime::strptime(DATED_NAME, name.as_encoded_bytes()).is_ok());
+    names.sort();
+    names.iter().rev().skip(keep as usize).try_for_each(|name| std::fs::remove_file(directory.join(name)))
 }
 
 async fn download(session: &Session, request: api::BackupRequest, file: &mut File) -> anyhow::Result<()> {

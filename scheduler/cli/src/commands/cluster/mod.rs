@@ -28,8 +28,17 @@ pub enum Command {
     Resume,
     /// Take a node out for good. It stops by itself
     Remove {
-        #[arg(value_name = "HOST:PORT|ID")]
-        node: String,
+        #[arg(value_name = "HOST:PORT|ID", required_unless_present = "all_but")]
+        node: Option<String>,
+        /// Every node other than these
+        #[arg(
+            long,
+            env = "QUORON_ALL_BUT",
+            value_delimiter = ',',
+            value_name = "HOST:PORT,...",
+            conflicts_with = "node"
+        )]
+        all_but: Vec<Address>,
     },
     /// Save the running cluster's jobs, tokens and history to a file
     Backup(backup::Args),
@@ -59,12 +68,7 @@ pub async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
             let session = options.connect()?;
             session.show(&status(&session).await?, describe)
         }
-        Command::Remove { node } => {
-            let (session, request) = (options.connect()?, api::RemoveNodeRequest { node, request_id: unique_id() });
-            session.show(&call!(session.client, cluster.remove_node, request).await?, |it| {
-                format!("removed the node {}", it.id)
-            })
-        }
+        Command::Remove { node, all_but } => remove(&options.connect()?, node, &all_but).await,
         Command::ConfirmClock => {
             let session = options.connect()?;
             let response = call!(session.client, cluster.confirm_clock, api::ConfirmClockRequest {}).await?;
@@ -95,6 +99,25 @@ pub async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
             session.show(&response, |response| format!("{} leads", response.leader))
         }
     }
+}
+
+async fn remove(session: &Session, named: Option<String>, all_but: &[Address]) -> anyhow::Result<()> {
+    let mut doomed = Vec::from_iter(named);
+    if doomed.is_empty() {
+        let is_kept = |node: &api::Node| all_but.iter().any(|kept| kept.to_string() == node.address);
+        let (kept, mut others): (Vec<_>, Vec<_>) = status(session).await?.nodes.into_iter().partition(is_kept);
+        anyhow::ensure!(!kept.is_empty(), "--all-but names no member");
+        // Those that are down go first, which makes the quorum safer, and the leader last.
+        others.sort_by_key(|node| (node.role() != Role::Unreachable, node.role() == Role::Leader));
+        doomed.extend(others.into_iter().map(|node| node.id));
+    }
+    for node in doomed {
+        let removed =
+            call!(session.client, cluster.remove_node, api::RemoveNodeRequest { node, request_id: unique_id() })
+                .await?;
+        session.show(&removed, |it| format!("removed the node {}", it.id))?;
+    }
+    Ok(())
 }
 
 pub async fn status(session: &Session) -> Result<api::ClusterStatus, tonic::Status> {

@@ -38,6 +38,7 @@ use self::{
 };
 use super::{DataDir, data_dir::Faults};
 
+pub const NAME: &str = "history";
 const FINAL_STATES: [InstanceState; 6] = [
     InstanceState::Succeeded,
     InstanceState::Failed,
@@ -115,7 +116,7 @@ impl History {
 
     /// Also returns its last position.
     pub fn open_at(directory: &DataDir, retention: Retention) -> io::Result<(Self, u64)> {
-        let (path, unfinished) = (directory.path().join("history"), directory.path().join("history.new"));
+        let (path, unfinished) = (directory.path().join(NAME), directory.path().join("history.new"));
         if !path.exists() {
             // fjall cannot open a database whose creation was cut short.
             if unfinished.exists() {
