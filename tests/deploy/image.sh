@@ -10,7 +10,7 @@ mkdir -p "$root"/busybox/{bin,etc,tmp}
 chmod 1777 "$root/busybox/tmp"
 cp /bin/busybox "$root/busybox/bin"
 chroot "$root/busybox" /bin/busybox --install -s /bin
-tar -C "$root/busybox" -c . | docker import --change 'CMD ["sleep", "2147483647"]' - local-busybox
+tar -C "$root/busybox" -c . | docker import --change 'ENV PATH=/bin' --change 'CMD ["sleep", "2147483647"]' - local-busybox
 
 if ! docker image inspect local-rust >/dev/null 2>&1; then
   mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
