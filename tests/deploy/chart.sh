@@ -12,11 +12,11 @@ version=$(kubectl version --output json | grep -oPm1 '"gitVersion": "v\K[0-9.]+'
 render() { helm template quoron $chart --kube-version "$version" --namespace jobs "$@"; }
 
 step "each set of values is accepted, also by the restricted pod security standard"
-for values in "" "--values tests/deploy/all-options.yaml --is-upgrade" "--set replicas=1,tls.source=none,spread=required,maintenance=true" \
+for values in "" "--values tests/deploy/all-options.yaml" "--set replicas=1,tls.source=none,spread=required,maintenance=true" \
   "--set tls.source=existing,tls.existingSecret=own,secrets.existingSecret=own,secrets.channelSecret=own" \
   "--set executors.a.allowHttp={a,b},executors.a.jobSecret=own,executors.a.serviceAccountName=own,image.pullSecrets[0].name=own"; do
   read -ra flags <<<"$values"
-  helm lint $chart --quiet --strict --kube-version "$version" "${flags[@]/--is-upgrade/--strict}"
+  helm lint $chart --quiet --strict --kube-version "$version" "${flags[@]}"
   render "${flags[@]}" | kubectl apply --dry-run=server --validate=strict --warnings-as-errors --filename - | wc -l
 done
 kubectl apply --dry-run=server --validate=strict --warnings-as-errors --filename deploy/examples/kubernetes

@@ -63,11 +63,15 @@ upgrade --set image.tag=next
 kubectl rollout status statefulset/quoron
 settle 3
 
-for replicas in 5 3 5 3; do
+for replicas in 5 3 5; do
   step "scale to $replicas"
   upgrade --set replicas=$replicas
   settle $replicas
 done
+
+step "roll back to 3"
+helm rollback quoron --wait --timeout 10m
+settle 3
 
 step "the history agrees"
 quoron instance list --job tick --state succeeded --limit 100000 -o json | grep -oP '"scheduledTime": "\K[^"]+' | assert_unbroken
@@ -94,8 +98,7 @@ all_nodes=app.kubernetes.io/instance=$release,app.kubernetes.io/component=node
 helm upgrade $release $chart --reuse-values --set maintenance=true >/dev/null
 kubectl delete pod --selector $all_nodes
 for pod in $release-{0,1,2}; do eventually kubectl exec "$pod" -- rm -rf /var/lib/quoron/data; done
-kubectl exec --stdin $release-0 -- sh -c 'cat >/var/lib/quoron/backup' <"$backup"
-quoron cluster restore /var/lib/quoron/backup
+kubectl exec --stdin $release-0 -- sh -c 'cd /var/lib/quoron && cat >backup && quoron cluster restore backup && rm backup' <"$backup"
 helm upgrade $release $chart --reuse-values --set maintenance=false --no-hooks >/dev/null
 kubectl delete pod --selector $all_nodes
 eventually has_voters 3

@@ -129,7 +129,7 @@ executorDefaults:
     requests: {cpu: 50m, memory: 64Mi}
   nodeSelector: {}
   tolerations: []
-  # It needs an adapter that serves quoron_group_desired_executors as an external metric.
+  # It needs a job with finish_within in the group, and an adapter that serves quoron_group_desired_executors as an external metric.
   autoscaling:
     enabled: false
     min: 1

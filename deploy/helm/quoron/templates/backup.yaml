@@ -37,7 +37,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- include "quoron.metadata" (list $ "first-backup" "task") | nindent 2 }}
+  {{- include "quoron.metadata" (list $ (printf "first-backup-%s" (toJson $.Values | print $.Chart.Version | sha256sum | trunc 6)) "task") | nindent 2 }}
 spec:
   template:
     metadata:

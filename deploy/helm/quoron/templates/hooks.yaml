@@ -1,14 +1,14 @@
 {{- $name := include "quoron.name" . }}
 {{- $running := dig "spec" "replicas" 0 (lookup "apps/v1" "StatefulSet" .Release.Namespace $name) }}
-{{- /* Where nothing can be looked up, as under Argo CD, it runs at each upgrade, and mostly does nothing. */}}
-{{- if and (not .Values.maintenance) (or (gt (int $running) (int .Values.replicas)) (and (not $running) .Release.IsUpgrade)) }}
+{{- if not .Values.maintenance }}
 # Takes nodes out of the cluster before their pods go. If it fails, nothing is scaled.
 apiVersion: batch/v1
 kind: Job
 metadata:
   {{- include "quoron.metadata" (list . "shrink" "task") | nindent 2 }}
   annotations:
-    helm.sh/hook: pre-upgrade
+    # A rollback runs the hooks of the revision that it goes back to. An upgrade that does not shrink must not need a quorum.
+    helm.sh/hook: pre-rollback{{ if gt (int $running) (int .Values.replicas) }},pre-upgrade{{ end }}
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   backoffLimit: 2
