@@ -33,6 +33,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".quoron.store.v1.Archived.item.audit")
         .boxed(".quoron.store.v1.Shard.extras")
         .boxed(".quoron.store.v1.Reply.result.executor")
+        .boxed(".quoron.v1.JobStatus.missed_span")
         .boxed(".quoron.v1.Job.http")
         .boxed(".quoron.v1.Assignment.http")
         .boxed(".quoron.store.v1.Instance.extras")

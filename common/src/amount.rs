@@ -78,6 +78,13 @@ fn scaled(text: &str, units: &[(&str, u64)], is_unit: impl Fn(&str, &str) -> boo
         .map(|amount| amount as u64)
 }
 
+/// For people.
+pub fn format_bytes(bytes: u64) -> String {
+    let (scale, unit) =
+        [(30, "GiB"), (20, "MiB")].into_iter().find(|(scale, _)| bytes >> scale > 0).unwrap_or((10, "KiB"));
+    format!("{:.1} {unit}", bytes as f64 / f64::from(1 << scale))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

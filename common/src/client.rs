@@ -3,6 +3,7 @@
 use std::{
     error::Error,
     fmt,
+    ops::Deref,
     str::FromStr,
     sync::{
         Arc,
@@ -12,12 +13,6 @@ use std::{
 };
 
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
-use quoron_proto::api::{
-    auth_service_client::AuthServiceClient, channel_service_client::ChannelServiceClient,
-    cluster_service_client::ClusterServiceClient, executor_service_client::ExecutorServiceClient,
-    instance_service_client::InstanceServiceClient, job_service_client::JobServiceClient,
-    namespace_service_client::NamespaceServiceClient,
-};
 use tokio::time::Instant;
 use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
 use tonic::{
@@ -29,12 +24,11 @@ use tower::{BoxError, ServiceExt};
 
 use crate::{
     credentials::{Bearer, Secret},
+    services::Services,
     tls::ClientTls,
 };
 
 pub const DEFAULT_PORT: u16 = 7420;
-/// Replies may repeat a whole request with additions, so they get more room than requests do.
-const MAX_REPLY_BYTES: usize = 16 * crate::MAX_MESSAGE_BYTES;
 /// How long a call is retried. It covers a restart of the whole cluster.
 const PATIENCE: Duration = Duration::from_secs(15);
 /// How long a call is retried when no node even accepts a connection.
@@ -103,51 +97,25 @@ pub type Transport = InterceptedService<Channel, Bearer>;
 #[derive(Clone)]
 pub struct Connection {
     pub address: Address,
-    transport: Transport,
+    services: Services<Channel>,
 }
 
 impl Connection {
     pub fn new(address: Address, token: &Secret, tls: &ClientTls) -> Self {
-        Self { transport: InterceptedService::new(address.channel(tls), Bearer::new(token)), address }
+        Self { services: Services::new(address.channel(tls), token), address }
     }
 
     /// For a client that notices silence by itself. Thousands of those must not each ping every second.
     pub fn quiet(address: Address, token: &Secret, tls: &ClientTls) -> Self {
-        Self {
-            transport: InterceptedService::new(
-                address.channel_pinging(tls, Duration::from_secs(15)),
-                Bearer::new(token),
-            ),
-            address,
-        }
+        Self { services: Services::new(address.channel_pinging(tls, Duration::from_secs(15)), token), address }
     }
+}
 
-    pub fn jobs(&self) -> JobServiceClient<Transport> {
-        JobServiceClient::new(self.transport.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
-    }
+impl Deref for Connection {
+    type Target = Services<Channel>;
 
-    pub fn instances(&self) -> InstanceServiceClient<Transport> {
-        InstanceServiceClient::new(self.transport.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
-    }
-
-    pub fn executors(&self) -> ExecutorServiceClient<Transport> {
-        ExecutorServiceClient::new(self.transport.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
-    }
-
-    pub fn namespaces(&self) -> NamespaceServiceClient<Transport> {
-        NamespaceServiceClient::new(self.transport.clone())
-    }
-
-    pub fn auth(&self) -> AuthServiceClient<Transport> {
-        AuthServiceClient::new(self.transport.clone())
-    }
-
-    pub fn channels(&self) -> ChannelServiceClient<Transport> {
-        ChannelServiceClient::new(self.transport.clone())
-    }
-
-    pub fn cluster(&self) -> ClusterServiceClient<Transport> {
-        ClusterServiceClient::new(self.transport.clone())
+    fn deref(&self) -> &Services<Channel> {
+        &self.services
     }
 }
 

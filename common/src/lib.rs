@@ -15,6 +15,8 @@ pub mod process;
 #[cfg(feature = "runtime")]
 pub mod secrets;
 #[cfg(feature = "runtime")]
+pub mod services;
+#[cfg(feature = "runtime")]
 pub mod tls;
 #[cfg(feature = "runtime")]
 pub mod trace;
@@ -31,6 +33,8 @@ pub const LIVENESS_SERVICE: &str = "alive";
 pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// The largest gRPC message that a node accepts or a client must expect.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+/// For a client to send a request, once it has begun.
+pub const TIME_TO_SEND: std::time::Duration = std::time::Duration::from_secs(30);
 /// Between asking an attempt to stop and killing it, unless its job says otherwise.
 pub const DEFAULT_KILL_GRACE: time::Millis = 10 * time::SECOND;
 /// An executor that is silent for this long is deregistered, and its attempts are lost.

@@ -83,6 +83,24 @@ pub fn format_duration(duration: Millis) -> String {
     }
 }
 
+/// Writes a duration for people, to two or three figures.
+pub fn format_roughly(duration: Millis) -> String {
+    let in_units = |large: usize| {
+        let [(unit, scale), (smaller_unit, smaller_scale)] = [UNITS[large], UNITS[large + 1]];
+        match duration % scale / smaller_scale {
+            0 => format!("{}{unit}", duration / scale),
+            rest => format!("{}{unit}{rest}{smaller_unit}", duration / scale),
+        }
+    };
+    match duration {
+        ..SECOND => format!("{duration}ms"),
+        SECOND..MINUTE => format!("{}s", (duration / 100) as f64 / 10.0),
+        MINUTE..HOUR => in_units(2),
+        HOUR..DAY => in_units(1),
+        _ => in_units(0),
+    }
+}
+
 /// An IANA zone by name. An empty name is UTC.
 pub fn zone(name: &str) -> Result<TimeZone, TimeError> {
     if name.is_empty() {

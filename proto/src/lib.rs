@@ -49,8 +49,12 @@ pub fn to_dynamic<M: prost::Message>(message: &M) -> DynamicMessage {
 
 /// Protobuf JSON. Empty lists and texts are written too, so that a script finds every key.
 pub fn to_json<M: prost::Message>(message: &M) -> serde_json::Result<serde_json::Value> {
+    dynamic_to_json(&to_dynamic(message))
+}
+
+pub fn dynamic_to_json(message: &DynamicMessage) -> serde_json::Result<serde_json::Value> {
     let options = prost_reflect::SerializeOptions::new().skip_default_fields(false);
-    to_dynamic(message).serialize_with_options(serde_json::value::Serializer, &options)
+    message.serialize_with_options(serde_json::value::Serializer, &options)
 }
 
 impl From<store::command::Action> for store::Command {

@@ -18,10 +18,10 @@ enum Needs {
 fn needs(method: &str) -> (Needs, bool) {
     match method {
         "GetJob" | "ListJobs" | "ListGroups" | "ListMissedSpans" | "GetInstance" | "ListInstances" | "ReadOutput"
-        | "WatchInstances" | "ListExecutors" | "GetNamespace" | "ListAuditEvents" | "ListChannels" => {
+        | "WatchInstances" | "ListExecutors" | "GetNamespace" | "ListAuditEvents" | "ListChannels" | "GetOverview" => {
             (Needs::Viewer, true)
         }
-        "GetClusterStatus" => (Needs::Viewer, false),
+        "GetClusterStatus" | "ListNamespaces" | "GetOwnToken" => (Needs::Viewer, false),
         "CreateJob" | "UpdateJob" | "DeleteJob" | "RestoreJob" | "PauseJob" | "ResumeJob" | "ApplyJobs"
         | "TriggerJob" | "BatchTriggerJob" | "ReplayJob" | "BackfillJob" | "CancelBackfill" | "CancelInstance"
         | "RetryInstance" | "DrainExecutor" | "UpdateNamespace" | "TestChannel" => (Needs::Operator, true),

@@ -18,7 +18,7 @@ mkdir -p "$out"/corpus/{cron,durations,jobfile}
 seed() { awk -v to="$out/corpus/$1/seed-" '{ printf "%s", $0 > (to NR); close(to NR) }'; }
 grep -v '^#' common/tests/cron.tsv | tr '\t' '\n' | grep -E '^@|^[^ ]+( [^ ]+){4,}' | sort -u | seed cron
 printf '%s\n' 1h30m 500ms 7d 2027-01-02T18:00:00Z '2027-03-14 02:30' 2027-01-02 -5..10 512Mi 0.5 | seed durations
-grep -rhoE '\{name: [^"]*\}' tests/cluster scheduler/cli/src | sort -u | seed jobfile
+grep -rhoE '\{name: [^"]*\}' tests/cluster scheduler/jobfile/src | sort -u | seed jobfile
 cp deploy/examples/*.yaml "$out/corpus/jobfile"
 
 for target in "${targets[@]}"; do

@@ -235,6 +235,16 @@ impl Cluster {
         self.cli_with_input("apply -f -", yaml).await.ok()
     }
 
+    pub async fn put_jobs(&self, jobs: impl IntoIterator<Item = api::Job>) {
+        let mut jobs = jobs.into_iter().peekable();
+        while jobs.peek().is_some() {
+            let (jobs, request_id) = (jobs.by_ref().take(1000).collect(), quoron_common::credentials::unique_id());
+            call!(self.client, jobs.apply_jobs, api::ApplyJobsRequest { jobs, request_id, ..Default::default() })
+                .await
+                .unwrap();
+        }
+    }
+
     pub fn sidecar_command(&self, id: &str) -> Command {
         let mut command = self.command("quoron-executor", None);
         command.args(["--server", &self.servers(), "--id", id, "--data-dir", id]).env("QUORON_TOKEN", EXECUTOR_TOKEN);

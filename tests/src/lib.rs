@@ -3,12 +3,14 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod authority;
+mod browser;
 mod cluster;
 mod process;
 mod proxy;
 mod push;
 mod receiver;
 mod recorder;
+pub mod timings;
 
 use std::{
     path::{Path, PathBuf},
@@ -16,6 +18,7 @@ use std::{
 };
 
 pub use authority::Authority;
+pub use browser::Browser;
 pub use cluster::{CLUSTER_SECRET, COMMANDS, Cluster, EXECUTOR_TOKEN, ROOT_TOKEN, SMALL_LOG, free_address};
 pub use process::{Output, Process, binary, command};
 pub use proxy::Proxy;

@@ -14,7 +14,7 @@ pub struct Field {
     pub cycle: Option<u32>,
 }
 
-const MONTH_NAMES: [&str; 12] = [
+pub const MONTH_NAMES: [&str; 12] = [
     "January",
     "February",
     "March",

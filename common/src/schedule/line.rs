@@ -35,31 +35,20 @@ pub struct CronLine {
 
 /// What one dialect makes of a line.
 #[derive(PartialEq)]
-struct Reading {
-    seconds: Values,
-    minutes: Values,
-    hours: Values,
-    days: Days,
-    months: Values,
-    years: Option<Values>,
+pub struct Reading {
+    pub seconds: Values,
+    pub minutes: Values,
+    pub hours: Values,
+    pub days: Days,
+    pub months: Values,
+    pub years: Option<Values>,
+    has_seconds: bool,
     fixed_time: bool,
 }
 
 impl CronLine {
     pub fn parse(text: &str, dialect: Dialect) -> Result<Self, CronError> {
-        if text.len() > MAX_LINE_BYTES {
-            return Err(CronError::Invalid(format!("the line is over {MAX_LINE_BYTES} bytes long")));
-        }
-        let text = text.trim().to_ascii_uppercase();
-        let (text, dialect) =
-            if text.starts_with('@') { (expand_macro(&text)?, Dialect::Unix) } else { (&*text, dialect) };
-        let fields: Vec<&str> = text.split_whitespace().collect();
-        let reading = match (dialect, fields.len()) {
-            (Dialect::Unspecified, 6) => Reading::quartz_or_spring(&fields)?,
-            (Dialect::Unspecified, 7) => Reading::new(&fields, Dialect::Quartz).map_err(CronError::Invalid)?,
-            (dialect, _) => Reading::new(&fields, dialect).map_err(CronError::Invalid)?,
-        };
-        let line = reading.into_line(fields.len() > 5)?;
+        let line = Reading::parse(text, dialect)?.into_line()?;
         line.next_after(civil::datetime(1970, 1, 1, 0, 0, 0, 0)).ok_or(CronError::Never)?;
         Ok(line)
     }
@@ -90,6 +79,21 @@ impl CronLine {
 }
 
 impl Reading {
+    pub fn parse(text: &str, dialect: Dialect) -> Result<Self, CronError> {
+        if text.len() > MAX_LINE_BYTES {
+            return Err(CronError::Invalid(format!("the line is over {MAX_LINE_BYTES} bytes long")));
+        }
+        let text = text.trim().to_ascii_uppercase();
+        let (text, dialect) =
+            if text.starts_with('@') { (expand_macro(&text)?, Dialect::Unix) } else { (&*text, dialect) };
+        let fields: Vec<&str> = text.split_whitespace().collect();
+        match (dialect, fields.len()) {
+            (Dialect::Unspecified, 6) => Self::quartz_or_spring(&fields),
+            (Dialect::Unspecified, 7) => Self::new(&fields, Dialect::Quartz).map_err(CronError::Invalid),
+            (dialect, _) => Self::new(&fields, dialect).map_err(CronError::Invalid),
+        }
+    }
+
     fn quartz_or_spring(fields: &[&str]) -> Result<Self, CronError> {
         match (Self::new(fields, Dialect::Quartz), Self::new(fields, Dialect::Spring)) {
             (Ok(quartz), Ok(spring)) if quartz != spring => Err(CronError::Ambiguous {
@@ -129,11 +133,12 @@ impl Reading {
             },
             months: field::MONTH.list(month)?,
             years: year.filter(|year| *year != "*").map(|year| field::YEAR.list(year)).transpose()?,
+            has_seconds: fields.len() > 5,
             fixed_time: !minute.starts_with('*') && !hour.starts_with('*'),
         })
     }
 
-    fn into_line(self, has_seconds: bool) -> Result<CronLine, CronError> {
+    fn into_line(self) -> Result<CronLine, CronError> {
         let list = |values: &Values, field: &field::Field| {
             if values.len() as u32 > field.max - field.min {
                 return "*".to_owned();
@@ -149,7 +154,7 @@ impl Reading {
             self.years.map_or_else(|| "*".to_owned(), |years| list(&years, &field::YEAR)),
         );
         let calendar = text.parse().map_err(|error: cron::error::Error| CronError::Invalid(error.to_string()))?;
-        Ok(CronLine { calendar, days: self.days, has_seconds, fixed_time: self.fixed_time })
+        Ok(CronLine { calendar, days: self.days, has_seconds: self.has_seconds, fixed_time: self.fixed_time })
     }
 }
 

@@ -6,8 +6,10 @@ mod field;
 mod line;
 mod zoned;
 
+pub use days::{Anchor, Days, MonthDay, WeekDay};
+pub use field::{MONTH_NAMES, Values, WEEKDAY_NAMES};
 use jiff::tz::TimeZone;
-pub use line::{CronError, CronLine};
+pub use line::{CronError, CronLine, Reading};
 use quoron_proto::store::Timing;
 
 use self::exclusion::Exclusion;

@@ -1,13 +1,15 @@
 //! `quoron`: a node, a local cluster, and the client for both.
 
 mod commands;
-mod jobfile;
+mod examples;
+mod moment;
 mod output;
 mod session;
+mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{
     apply, audit, bench, channel, cluster, dev, executor, health, instance, job, missed, namespace, next, run, server,
     token,
@@ -72,6 +74,8 @@ enum Command {
     Next(next::Args),
     /// Measure a running cluster with jobs that do nothing
     Bench(bench::Args),
+    /// Print the script that completes commands in a shell, such as for `source <(quoron completions bash)`
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -79,7 +83,8 @@ fn main() -> ExitCode {
     if let Some(code) = quoron_executor::sidecar::serve_if_runner() {
         return code;
     }
-    let Cli { command, options } = Cli::parse();
+    let matches = examples::add_to(Cli::command(), "quoron").get_matches();
+    let Cli { command, options } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     match execute(command, &options) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader, such as `head`, has what it wanted.
@@ -119,6 +124,11 @@ fn execute(command: Command, options: &Options) -> anyhow::Result<()> {
             Command::Audit(args) => audit::run(args, &options.connect()?).await,
             Command::Next(args) => next::run(&args, options.output),
             Command::Bench(args) => bench::run(args, &options.connect()?).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "quoron", &mut script);
+                output::print(&String::from_utf8(script)?)
+            }
         }
     });
     runtime.shutdown_background();

@@ -77,18 +77,10 @@ pub fn utc(timestamp: Option<prost_types::Timestamp>) -> String {
 
 /// How long something took. Empty if it has not both started and ended.
 pub fn took(start: Option<prost_types::Timestamp>, end: Option<prost_types::Timestamp>) -> String {
-    match (start, end, time::from_timestamp(end) - time::from_timestamp(start)) {
-        (None, ..) | (_, None, _) => String::new(),
-        (.., millis @ ..1000) => format!("{millis}ms"),
-        (.., millis @ ..60_000) => format!("{:.1}s", millis as f64 / 1000.0),
-        (.., millis) => format!("{:#}", jiff::SignedDuration::from_secs(millis / 1000)),
-    }
-}
-
-pub fn size(bytes: u64) -> String {
-    let (scale, unit) =
-        [(30, "GiB"), (20, "MiB")].into_iter().find(|(scale, _)| bytes >> scale > 0).unwrap_or((10, "KiB"));
-    format!("{:.1} {unit}", bytes as f64 / f64::from(1 << scale))
+    start
+        .and(end)
+        .map(|_| time::format_roughly(time::from_timestamp(end) - time::from_timestamp(start)))
+        .unwrap_or_default()
 }
 
 /// An error with its causes, and what to do next.

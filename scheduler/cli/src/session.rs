@@ -11,6 +11,7 @@ use quoron_common::{
 use crate::{
     commands::dev::DevCluster,
     output::{self, Format},
+    terminal,
 };
 
 #[derive(clap::Args)]
@@ -78,7 +79,7 @@ impl Session {
     pub fn show<M: Message>(&self, reply: &M, for_people: impl FnOnce(&M) -> String) -> anyhow::Result<()> {
         match self.format {
             Format::Json => output::print(&format!("{:#}", quoron_proto::to_json(reply)?)),
-            Format::Table => output::print(&for_people(reply)),
+            Format::Table => output::print(&terminal::colour(for_people(reply))),
         }
     }
 }

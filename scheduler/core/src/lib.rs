@@ -7,10 +7,12 @@
 #![warn(clippy::iter_over_hash_type)]
 
 pub mod access;
+mod activity;
 mod apply;
 pub mod channels;
 pub mod clock;
 pub mod cluster;
+mod conditions;
 mod definition;
 mod dependencies;
 mod edits;

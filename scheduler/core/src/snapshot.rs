@@ -42,9 +42,10 @@ impl State {
         let channels = self.channels.values().map(|channel| Item::Channel(Box::new(channel.clone())));
         let cluster = [Item::Cluster(self.cluster.clone())].into_iter().chain(tokens).chain(channels);
         let groups = self.group_limits.values().cloned().map(Item::Group);
+        let activity = self.activity.values().cloned().map(Item::Activity);
         Snapshot {
             counters: self.counters,
-            settings: cluster.chain(executors).chain(namespaces).chain(groups).collect(),
+            settings: cluster.chain(executors).chain(namespaces).chain(groups).chain(activity).collect(),
             joins: self.joins.clone(),
             undispatched: store::Undispatched {
                 groups: self.index.groups.dirty.iter().flat_map(|group| group.0).collect(),
@@ -119,6 +120,7 @@ impl Restorer {
             }
             Item::Join(join) => self.state.insert_join(join),
             Item::Namespace(record) => drop(self.state.namespaces.insert(record.name.clone(), record)),
+            Item::Activity(activity) => drop(self.state.activity.insert(activity.namespace, activity)),
             Item::Group(group) => self.state.limit_group(group),
             Item::Definition(record) => {
                 let job = api::Job::decode(&*record.spec).map_err(|_| CorruptSnapshot("a job cannot be read"))?;

@@ -32,6 +32,8 @@ pub struct State {
     /// Only those with settings.
     pub(crate) namespaces: BTreeMap<String, store::Namespace>,
     pub(crate) group_limits: BTreeMap<GroupId, api::Group>,
+    /// By the history key of the namespace.
+    pub(crate) activity: BTreeMap<u64, store::Activity>,
     pub(crate) index: Index,
     pub(crate) definitions: Definitions,
     /// Of the batch that is being applied.
@@ -146,6 +148,9 @@ impl State {
     pub(crate) fn remove_job(&mut self, uid: u64) {
         if let Some(job) = self.jobs.remove(uid) {
             self.index.remove_job(&job);
+            if !self.index.usage.contains_key(&job.definition.namespace_key()) {
+                self.activity.remove(&job.definition.namespace_key());
+            }
         }
     }
 
@@ -153,7 +158,7 @@ impl State {
         let job = self.jobs.get_mut(uid)?;
         let before = JobMarks::of(job);
         let result = change(job);
-        self.index.move_job(uid, before, JobMarks::of(job));
+        self.index.move_job(job, before, JobMarks::of(job));
         Some(result)
     }
 

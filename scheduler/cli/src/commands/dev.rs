@@ -24,7 +24,6 @@ use tokio::{process::Command, task::JoinSet};
 
 use super::{apply, cluster, instance};
 use crate::{
-    jobfile,
     output::{self, Format},
     session::Session,
 };
@@ -86,7 +85,7 @@ fn join(servers: &[Address]) -> String {
 
 pub async fn run(args: Args, tls: &TlsFiles) -> anyhow::Result<()> {
     anyhow::ensure!(!tls.is_used(), "a local cluster does without TLS; unset the QUORON_TLS_* variables");
-    let documents = (!args.files.is_empty()).then(|| jobfile::load(&args.files, "default")).transpose()?;
+    let documents = (!args.files.is_empty()).then(|| quoron_jobfile::load(&args.files, "default")).transpose()?;
     if let Some(running) = DevCluster::find()? {
         bail!("a local cluster is already running at {}; stop it first", join(&running.servers));
     }
@@ -131,6 +130,7 @@ pub async fn run(args: Args, tls: &TlsFiles) -> anyhow::Result<()> {
         );
         connected.await.context("the cluster did not start")??;
         let facts = [
+            ("Console", format!("http://{}/sign-in#token={}", session.servers[0], session.token.expose())),
             ("Servers", join(&session.servers)),
             ("Token", session.token.expose().to_owned()),
             ("Logs", directory.path().display().to_string()),

@@ -2,10 +2,10 @@
 
 use quoron_common::{call, credentials::unique_id, or_default, schedule};
 use quoron_core::spec;
-use quoron_proto::api::{self, instance::State};
+use quoron_proto::api::{self, instance::State, job_status::Condition};
 
 use crate::{
-    jobfile, output,
+    moment, output,
     session::{Session, collect_pages},
 };
 
@@ -16,6 +16,12 @@ pub enum Command {
         /// Only jobs whose names begin so
         #[arg(long, env = "QUORON_PREFIX", default_value = "", hide_default_value = true)]
         prefix: String,
+        /// Only jobs with this in their name, description, command, handler or group
+        #[arg(long, env = "QUORON_SEARCH", default_value = "", hide_default_value = true)]
+        search: String,
+        /// Only jobs that are so
+        #[arg(long, env = "QUORON_CONDITION", value_parser = ["failing", "late", "missed", "paused", "deleted"], ignore_case = true)]
+        condition: Option<String>,
         /// Also those that are deleted and can still be restored
         #[arg(long, env = "QUORON_DELETED", value_parser = clap::builder::BoolishValueParser::new())]
         deleted: bool,
@@ -40,13 +46,17 @@ pub enum Command {
 pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
     let (namespace, request_id) = (session.namespace.clone(), unique_id());
     match command {
-        Command::List { prefix, deleted } => {
-            let response = api::ListJobsResponse {
-                jobs: list(session, &namespace, &prefix, deleted).await?,
-                ..Default::default()
-            };
+        Command::List { prefix: name_prefix, search, condition, deleted: show_deleted } => {
+            let condition =
+                condition.and_then(|name| Condition::from_str_name(&name.to_uppercase())).unwrap_or_default().into();
+            let filter =
+                api::ListJobsRequest { namespace, name_prefix, search, condition, show_deleted, ..Default::default() };
+            let response = api::ListJobsResponse { jobs: search_for(session, filter).await?, ..Default::default() };
             session.show(&response, |response| {
-                output::table(["JOB", "SCHEDULE", "LAST", "NEXT", "LIVE", "NOTICE"], response.jobs.iter().map(row))
+                output::table(
+                    ["JOB", "SCHEDULE", "RECENT", "LAST", "NEXT", "LIVE", "NOTICE"],
+                    response.jobs.iter().map(row),
+                )
             })
         }
         Command::Show { job } => session.show(&get(session, &job).await?, describe),
@@ -61,12 +71,12 @@ pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
                 request.jobs.push(get(session, name).await?);
             }
             if names.is_empty() {
-                (request.groups, request.jobs) =
-                    (groups(session, &namespace).await?, list(session, &namespace, "", false).await?);
+                (request.groups, request.jobs) = (groups(session, &namespace).await?, list(session, &namespace).await?);
             }
             session.show(&request, |request| {
-                let groups = request.groups.iter().map(|group| format!("kind: Group\n{}", jobfile::to_yaml(group)));
-                groups.chain(request.jobs.iter().map(jobfile::to_yaml)).collect::<Vec<_>>().join("---\n")
+                let groups =
+                    request.groups.iter().map(|group| format!("kind: Group\n{}", quoron_jobfile::to_yaml(group)));
+                groups.chain(request.jobs.iter().map(quoron_jobfile::to_yaml)).collect::<Vec<_>>().join("---\n")
             })
         }
         Command::Pause { job: name } => {
@@ -91,7 +101,7 @@ pub async fn get(session: &Session, name: &str) -> Result<api::Job, tonic::Statu
     call!(
         session.client,
         jobs.get_job,
-        api::GetJobRequest { name: name.to_owned(), namespace: session.namespace.clone() }
+        api::GetJobRequest { name: name.to_owned(), namespace: session.namespace.clone(), show_deleted: false }
     )
     .await
 }
@@ -102,15 +112,13 @@ pub async fn groups(session: &Session, namespace: &str) -> Result<Vec<api::Group
         .groups)
 }
 
-pub async fn list(
-    session: &Session,
-    namespace: &str,
-    prefix: &str,
-    show_deleted: bool,
-) -> Result<Vec<api::Job>, tonic::Status> {
+pub async fn list(session: &Session, namespace: &str) -> Result<Vec<api::Job>, tonic::Status> {
+    search_for(session, api::ListJobsRequest { namespace: namespace.to_owned(), ..Default::default() }).await
+}
+
+async fn search_for(session: &Session, filter: api::ListJobsRequest) -> Result<Vec<api::Job>, tonic::Status> {
     let fetch = async |page_token, page_size| {
-        let (namespace, name_prefix) = (namespace.to_owned(), prefix.to_owned());
-        let request = api::ListJobsRequest { namespace, page_size, page_token, name_prefix, show_deleted };
+        let request = api::ListJobsRequest { page_size, page_token, ..filter.clone() };
         call!(session.client, jobs.list_jobs, request).await.map(|page| (page.jobs, page.next_page_token))
     };
     Ok(collect_pages(usize::MAX, fetch).await?.0)
@@ -138,26 +146,30 @@ fn last_state(status: &api::JobStatus) -> &'static str {
     if status.last_state() == State::Unspecified { "-" } else { status.last_state().as_str_name() }
 }
 
-fn row(job: &api::Job) -> [String; 6] {
+/// Oldest first.
+fn recent(status: &api::JobStatus) -> String {
+    let mark = |state| match state {
+        State::Succeeded => '.',
+        State::Cancelled | State::Skipped => '-',
+        _ => 'X',
+    };
+    status.recent_states().map(mark).collect::<Vec<_>>().into_iter().rev().collect()
+}
+
+fn row(job: &api::Job) -> [String; 7] {
     let status = job.status.clone().unwrap_or_default();
-    let schedule = schedule_of(job);
-    [
-        job.name.clone(),
-        schedule,
-        last_state(&status).to_owned(),
-        next_times(job),
-        status.live_instances.to_string(),
-        status.notice,
-    ]
+    let next = status.next_fire_times.first().map_or_else(|| next_times(job), |time| moment::relative(Some(*time)));
+    let (recent, last, live) = (recent(&status), last_state(&status).to_owned(), status.live_instances.to_string());
+    [job.name.clone(), schedule_of(job), recent, last, next, live, status.notice]
 }
 
 fn describe(job: &api::Job) -> String {
     let status = job.status.clone().unwrap_or_default();
     let ended = status
         .last_end_time
-        .map(|end| format!("{} at {}", last_state(&status), output::time_in(Some(end), &job.timezone)));
+        .map(|end| format!("{} at {}", last_state(&status), moment::in_full(Some(end), &job.timezone)));
     let backlog =
-        status.backlog_time.map(|time| format!("due times since {}", output::time_in(Some(time), &job.timezone)));
+        status.backlog_time.map(|time| format!("due times since {}", moment::in_full(Some(time), &job.timezone)));
     let count = |count: u32, what: &str| if count == 0 { String::new() } else { format!("{count} {what}") };
     let facts = output::details([
         ("Job", job.name.clone()),
@@ -173,5 +185,5 @@ fn describe(job: &api::Job) -> String {
         ("Backlog", backlog.unwrap_or_default()),
         ("Notice", status.notice),
     ]);
-    format!("{facts}Definition:\n{}", output::indent(&jobfile::to_yaml(job)))
+    format!("{facts}Definition:\n{}", output::indent(&quoron_jobfile::to_yaml(job)))
 }

@@ -3,7 +3,10 @@
 use quoron_common::{schedule::Schedule, time};
 use quoron_proto::{api::job::Dialect, store::Timing};
 
-use crate::output::{self, Format};
+use crate::{
+    moment,
+    output::{self, Format},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,7 +19,7 @@ pub struct Args {
     #[arg(long, env = "QUORON_TIMEZONE", default_value = "UTC")]
     timezone: String,
     /// Print the times after this one. Without an offset it is local to the zone [default: now]
-    #[arg(long, env = "QUORON_FROM", value_name = "TIME")]
+    #[arg(long, env = "QUORON_FROM", value_name = "TIME", allow_hyphen_values = true)]
     from: Option<String>,
     #[arg(long, env = "QUORON_COUNT", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     count: u32,
@@ -29,7 +32,7 @@ pub fn run(args: &Args, format: Format) -> anyhow::Result<()> {
     let (cron, timezone) = (args.expression.clone(), args.timezone.clone());
     let schedule =
         Schedule::new(&Timing { cron, dialect: dialect.unwrap_or_default().into(), timezone, ..Timing::default() })?;
-    let from = args.from.as_ref().map_or(Ok(time::now()), |from| time::parse_time(from, schedule.zone()))?;
+    let from = args.from.as_ref().map_or(Ok(time::now()), |from| moment::parse(from, schedule.zone()))?;
     let times = schedule.times_after(from).take(args.count as usize);
     output::print(&match format {
         Format::Json => {

@@ -13,7 +13,7 @@ use quoron_common::{
 use quoron_proto::api::{self, instance::State};
 use tonic::metadata::AsciiMetadataValue;
 
-use crate::session::Session;
+use crate::{moment, session::Session, terminal::Progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,7 @@ pub struct Args {
     /// Run it after this long
     #[arg(long, env = "QUORON_DELAY", value_parser = time::parse_duration, conflicts_with = "at")]
     delay: Option<Millis>,
-    /// Run it at this time. Without an offset it is local to the job
+    /// Run it at this time, or such as `in 2h`. Without an offset it is local to the job
     #[arg(long, env = "QUORON_AT", value_name = "TIME")]
     at: Option<String>,
     /// Run it even while the job, its namespace or the cluster is paused
@@ -50,10 +50,9 @@ pub struct Args {
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
     let at = match &args.at {
-        Some(at) => time::to_timestamp(time::parse_time(
-            at,
-            &time::zone(&super::job::get(session, &args.job).await?.timezone)?,
-        )?),
+        Some(at) => {
+            time::to_timestamp(moment::parse(at, &time::zone(&super::job::get(session, &args.job).await?.timezone)?)?)
+        }
         None => None,
     };
     let request = api::TriggerJobRequest {
@@ -81,12 +80,16 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
         let id = instance.id.clone();
         return session.show(&api::TriggerJobResponse { instance: Some(instance) }, |_| id);
     }
-    let mut pause = Duration::from_millis(2);
+    let (mut pause, bar) = (Duration::from_millis(2), Progress::start());
     while instance.end_time.is_none() {
+        let progress = instance.progress.unwrap_or_default();
+        let finish = progress.estimated_end_time.map(|end| format!("; ends {}", moment::relative(Some(end))));
+        bar.show(progress.fraction, &(instance.reason + &finish.unwrap_or_default()));
         tokio::time::sleep(pause).await;
         pause = Duration::from_millis(250).min(pause * 2);
         instance = super::instance::get(session, instance.id, 0).await?;
     }
+    drop(bar);
     session.show(&api::TriggerJobResponse { instance: Some(instance.clone()) }, |_| {
         super::instance::describe(&instance)
     })?;

@@ -78,7 +78,7 @@ impl State {
         job.count_start(policy.start_interval, now);
         if instance.started == 0 && instance.is_scheduled() {
             job.unstarted -= 1;
-            self.effects.lateness.push(now - instance.scheduled - instance.definition.jitter);
+            self.effects.lateness.push((policy.namespace_key, now - instance.scheduled - instance.definition.jitter));
         }
 
         let replaced = self.edit_instance(place.serial, |instance, counters| {

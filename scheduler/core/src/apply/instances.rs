@@ -128,6 +128,8 @@ impl State {
         (instance.stage, instance.turn, instance.wake, instance.settled, instance.lane) = (0, 0, 0, 0, 0);
 
         let Some(job) = self.jobs.get_mut(uid) else { return };
+        let (conditions, was_failing) = (job.conditions(), job.is_failing);
+        job.note_outcome(state);
         job.live -= 1;
         (job.last_state, job.last_ended) = (instance.state, instance.ended);
         if state == InstanceState::Succeeded {
@@ -154,10 +156,11 @@ impl State {
             }
             job.extras.take_if(|extras| **extras == store::JobExtras::default());
         }
+        self.index.move_conditions(job, conditions, job.conditions());
         if job.live > 0 {
             self.let_next_go(uid, lane);
         }
-        self.notice_ending(&instance);
+        self.notice_ending(&instance, was_failing);
         self.note_ending(&instance);
         self.archive(Archived::Instance(instance));
     }

@@ -95,22 +95,27 @@ impl State {
     /// Records missed due times, as part of a neighbouring span if it has the same schedule and reason.
     pub(super) fn record_miss(&mut self, uid: u64, span: Span) {
         self.notice_miss(uid, &span);
-        let Some(job) = self.jobs.get_mut(uid) else { return };
+        let Some(job) = self.jobs.get(uid) else { return };
         self.effects.missed.push((job.definition.clone(), span.reason(), span.count));
-        let position = job.missed.partition_point(|earlier| earlier.first <= span.first);
-        job.missed.insert(position, span);
-        join_with_next(&mut job.missed, position);
-        if position > 0 {
-            join_with_next(&mut job.missed, position - 1);
-        }
-        if job.missed.len() > limits::SPANS_IN_MEMORY {
+        let spans = self.edit_job(uid, |job| {
+            let position = job.missed.partition_point(|earlier| earlier.first <= span.first);
+            job.missed.insert(position, span);
+            join_with_next(&mut job.missed, position);
+            if position > 0 {
+                join_with_next(&mut job.missed, position - 1);
+            }
+            job.missed.len()
+        });
+        if spans > Some(limits::SPANS_IN_MEMORY) {
             self.archive_oldest_span(uid);
         }
     }
 
     pub(super) fn archive_oldest_span(&mut self, uid: u64) {
-        if let Some(job) = self.jobs.get_mut(uid).filter(|job| !job.missed.is_empty()) {
-            let oldest = Archived::Span(job.definition.clone(), Box::new(job.missed.remove(0)));
+        let take = |job: &mut Job| {
+            (!job.missed.is_empty()).then(|| Archived::Span(job.definition.clone(), Box::new(job.missed.remove(0))))
+        };
+        if let Some(oldest) = self.edit_job(uid, take).flatten() {
             self.archive(oldest);
         }
     }

@@ -54,8 +54,8 @@ pub struct Effects {
     pub woken: BTreeSet<u64>,
     /// The serials of instances that have changed, with repeats.
     pub changed: Vec<u64>,
-    /// How late each scheduled instance has started.
-    pub lateness: Vec<Millis>,
+    /// How late each scheduled instance has started, with the history key of its namespace.
+    pub lateness: Vec<(u64, Millis)>,
     /// Due times that have become missed, by job.
     pub missed: Vec<(Arc<Definition>, store::span::Reason, u64)>,
     /// Groups that gained a ready executor.
@@ -100,6 +100,7 @@ impl State {
         self.review_reinforced();
         self.dispatch();
         self.tell_children();
+        self.record_activity();
         std::mem::take(&mut self.effects)
     }
 

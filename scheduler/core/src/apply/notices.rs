@@ -5,11 +5,12 @@ use std::sync::Arc;
 use quoron_common::time::{self, Millis};
 use quoron_proto::{
     api::{self, instance::State as InstanceState, job::Overlap, notice::Event},
-    store::{Span, span::Reason},
+    store::Span,
 };
 
 use crate::{
     InstanceId, State,
+    conditions::is_intended,
     definition::path_of,
     limits,
     model::Instance,
@@ -21,7 +22,7 @@ impl State {
         self.jobs.get(uid).is_some_and(|job| !job.definition.policy.notify.is_empty())
     }
 
-    pub(super) fn notice_ending(&mut self, instance: &Instance) {
+    pub(super) fn notice_ending(&mut self, instance: &Instance, was_failing: bool) {
         if self.channels.is_empty() || !self.is_watched(instance.job) {
             return;
         }
@@ -33,21 +34,17 @@ impl State {
             self.tell_channels(instance.job, Event::Overrun, 1, &id, &reason);
         }
         let event = match instance.state() {
-            InstanceState::Succeeded => Event::Recovery,
+            InstanceState::Succeeded if was_failing => Event::Recovery,
             InstanceState::Failed => Event::Failure,
             InstanceState::TimedOut => Event::Timeout,
             InstanceState::Expired => Event::Expiry,
             _ => return,
         };
-        let Some(job) = self.jobs.get_mut(instance.job) else { return };
-        if event != Event::Recovery || job.extras.as_ref().is_some_and(|extras| extras.is_failing) {
-            job.extras_mut().is_failing = event != Event::Recovery;
-            self.tell_channels(instance.job, event, 1, &id, &ended_reason(instance));
-        }
+        self.tell_channels(instance.job, event, 1, &id, &ended_reason(instance));
     }
 
     pub(super) fn notice_miss(&mut self, uid: u64, span: &Span) {
-        if !matches!(span.reason(), Reason::Paused | Reason::Deleted) && self.is_watched(uid) {
+        if !is_intended(span.reason()) && self.is_watched(uid) {
             self.tell_channels(uid, Event::Miss, span.count, "", &missed_span("", "", span).reason);
         }
     }
@@ -60,7 +57,9 @@ impl State {
         let overrunning =
             first.filter(|it| it.started != 0 && it.is_scheduled() && it.definition.policy.overlap != Overlap::Allow);
         // One that is catching up has started late, and has not run for long.
-        if let Some(it) = overrunning.filter(|it| it.started - it.scheduled < (due - it.scheduled) / 2) {
+        if let Some(it) =
+            overrunning.filter(|it| it.started - it.scheduled - it.definition.jitter < (due - it.scheduled) / 2)
+        {
             let id = InstanceId::of(it.definition.name(), it).to_string();
             self.tell_channels(
                 uid,

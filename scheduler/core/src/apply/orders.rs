@@ -1,6 +1,6 @@
 //! Replays and backfills: lists of times that become instances a few at a time.
 
-use quoron_common::time::Millis;
+use quoron_common::time::{Millis, to_timestamp};
 use quoron_proto::{
     api::{self, instance::Kind},
     store::{self, instance::Cause, reply},
@@ -51,7 +51,8 @@ impl State {
             }
         });
         self.review_job(uid);
-        Ok(reply::Result::Runs(api::RunsMade { made, ..place.counts.unwrap_or_default() }))
+        let request_time = to_timestamp(self.now());
+        Ok(reply::Result::Runs(api::RunsMade { made, request_time, ..place.counts.unwrap_or_default() }))
     }
 
     pub(super) fn cancel_backfill(&mut self, name: &store::JobName) -> Result<reply::Result, Rejection> {

@@ -6,6 +6,7 @@
 
 mod groups;
 mod lanes;
+mod phases;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,15 +15,17 @@ use std::{
 
 use quoron_common::time::Millis;
 use quoron_proto::{
-    api::Quota,
+    api::{Quota, job_status::Condition},
     store::{self, instance::Stage},
 };
 
 pub use self::{
     groups::{Groups, Load, QueueKey},
     lanes::{Held, HeldKey, LaneKey, Lanes},
+    phases::{Phase, Phases},
 };
 use crate::{
+    conditions::Conditions,
     definition::{history_key, path_of},
     executor::Executor,
     model::{Instance, Job, Place},
@@ -30,10 +33,14 @@ use crate::{
     policy::{GroupId, Policy, PoolId},
 };
 
+pub type Paths = BTreeMap<Arc<str>, u64>;
+
 #[derive(Default, Debug, PartialEq)]
 pub struct Index {
     /// Job uids by `namespace/name`.
-    pub job_paths: BTreeMap<Arc<str>, u64>,
+    pub job_paths: Paths,
+    /// The same, for those with a condition, by the history key of their namespace.
+    pub conditions: BTreeMap<(u64, Condition), Paths>,
     /// Executor uids by `namespace/id`.
     pub executor_paths: BTreeMap<String, u64>,
     /// Jobs by their cursor.
@@ -50,6 +57,7 @@ pub struct Index {
     pub timers: BTreeSet<(Millis, Timer)>,
     /// Every instance, as its job, scheduled time and serial.
     pub live: BTreeSet<(u64, Millis, u64)>,
+    pub phases: Phases,
     pub lanes: Lanes,
     pub held: Held,
     pub groups: Groups,
@@ -77,6 +85,7 @@ pub enum Timer {
 
 #[derive(Default)]
 pub struct JobMarks {
+    conditions: Conditions,
     cursor: Millis,
     backlog_wake: Millis,
     upkeep: Millis,
@@ -90,6 +99,7 @@ impl JobMarks {
     pub fn of(job: &Job) -> Self {
         let policy = &job.definition.policy;
         Self {
+            conditions: job.conditions(),
             cursor: job.cursor,
             backlog_wake: job.backlog_wake,
             upkeep: job.upkeep,
@@ -108,6 +118,7 @@ impl JobMarks {
 pub struct InstanceMarks {
     wake: Millis,
     live: Option<(u64, Millis, u64)>,
+    phase: Option<phases::PhaseKey>,
     lane: Option<LaneKey>,
     held: Option<(lanes::Line, HeldKey)>,
     queue: Option<(PoolId, QueueKey)>,
@@ -123,6 +134,7 @@ impl InstanceMarks {
         Self {
             wake: instance.wake,
             live: Some((instance.job, instance.scheduled, instance.serial)),
+            phase: Some(Phases::key_of(instance)),
             lane: (!is_delayed && !instance.parallel).then(|| LaneKey::of(instance)),
             held: matches!(stage, Stage::Held | Stage::Released).then(|| HeldKey::of(instance)),
             queue: matches!(stage, Stage::Queued | Stage::Released).then(|| (instance.pool(), QueueKey::of(instance))),
@@ -139,16 +151,18 @@ impl Index {
     pub fn add_job(&mut self, job: &Job) {
         self.job_paths.insert(job.definition.path.clone(), job.uid);
         self.move_usage(job.definition.namespace_key(), Quota::default(), ONE_JOB);
-        self.move_job(job.uid, JobMarks::default(), JobMarks::of(job));
+        self.move_job(job, JobMarks::default(), JobMarks::of(job));
     }
 
     pub fn remove_job(&mut self, job: &Job) {
         self.job_paths.remove(&job.definition.path);
         self.move_usage(job.definition.namespace_key(), ONE_JOB, Quota::default());
-        self.move_job(job.uid, JobMarks::of(job), JobMarks::default());
+        self.move_job(job, JobMarks::of(job), JobMarks::default());
     }
 
-    pub fn move_job(&mut self, uid: u64, before: JobMarks, after: JobMarks) {
+    pub fn move_job(&mut self, job: &Job, before: JobMarks, after: JobMarks) {
+        let uid = job.uid;
+        self.move_conditions(job, before.conditions, after.conditions);
         swap(&mut self.fires, timer(before.cursor, uid), timer(after.cursor, uid));
         swap(&mut self.draws, timer(before.backlog_wake, uid), timer(after.backlog_wake, uid));
         swap(&mut self.stalled, before.stalled, after.stalled);
@@ -160,9 +174,25 @@ impl Index {
         }
     }
 
+    pub fn move_conditions(&mut self, job: &Job, before: Conditions, after: Conditions) {
+        if before == after {
+            return;
+        }
+        let (namespace, path) = (job.definition.namespace_key(), &job.definition.path);
+        for key in before.iter().map(|condition| (namespace, condition)) {
+            if self.conditions.get_mut(&key).is_some_and(|paths| paths.remove(path).is_some() && paths.is_empty()) {
+                self.conditions.remove(&key);
+            }
+        }
+        for condition in after.iter() {
+            self.conditions.entry((namespace, condition)).or_default().insert(Arc::clone(path), job.uid);
+        }
+    }
+
     pub fn move_instance(&mut self, instance: &Instance, before: InstanceMarks, after: InstanceMarks) {
         self.move_timer(Timer::Instance(instance.serial), before.wake, after.wake);
         swap(&mut self.live, before.live, after.live);
+        swap(&mut self.phases.0, before.phase, after.phase);
         swap(&mut self.lanes.0, before.lane, after.lane);
         swap(&mut self.held.0, before.held, after.held);
         let policy = &instance.definition.policy;

@@ -132,11 +132,7 @@ fn only_with(what: &str, is_there: bool, fields: &[(&str, bool)]) -> Result<(), 
     }
 }
 
-pub(crate) fn check_within<T: PartialOrd + Display>(
-    field: &str,
-    value: T,
-    range: RangeInclusive<T>,
-) -> Result<(), Invalid> {
+pub fn check_within<T: PartialOrd + Display>(field: &str, value: T, range: RangeInclusive<T>) -> Result<(), Invalid> {
     if range.contains(&value) {
         Ok(())
     } else {

@@ -1,6 +1,6 @@
 //! The state in a few numbers, for monitoring.
 
-use std::{collections::BTreeMap, ops::Bound};
+use std::collections::BTreeMap;
 
 use quoron_common::time::Millis;
 use quoron_proto::api::executor::State as ExecutorState;
@@ -17,16 +17,6 @@ pub struct GroupLoad<'a> {
 }
 
 impl State {
-    /// Those that have a job, in order of path.
-    pub fn namespaces_with_jobs(&self) -> impl Iterator<Item = &str> {
-        let first_from = |start: &str| {
-            let (path, _) = self.index.job_paths.range::<str, _>((Bound::Included(start), Bound::Unbounded)).next()?;
-            path.split('/').next()
-        };
-        // `0` is the character after `/`.
-        std::iter::successors(first_from(""), move |namespace| first_from(&format!("{namespace}0")))
-    }
-
     /// By namespace: how many jobs have a backlog, and the oldest due time in one.
     pub fn backlogs(&self) -> BTreeMap<&str, (usize, Millis)> {
         let mut backlogs = BTreeMap::new();

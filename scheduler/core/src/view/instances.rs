@@ -1,6 +1,6 @@
 //! Instances.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::cmp::Reverse;
 
 use prost::Message;
 use quoron_common::time::{Millis, to_timestamp};
@@ -11,7 +11,8 @@ use quoron_proto::{
 
 use super::{progress::progress_of, reasons::ended_reason};
 use crate::{
-    InstanceId, State,
+    InstanceId, State, history_key,
+    index::Phase,
     model::{Instance, range_of, shard_range},
     params,
 };
@@ -62,29 +63,26 @@ impl State {
         let is_wanted =
             |instance: &&Instance| query.covers(Position::of(instance)) && query.states.contains(&instance.state());
         let entry = |instance: &Instance| (Position::of(instance), self.instance_summary(instance));
-        if !query.states.iter().any(|state| matches!(state, InstanceState::Waiting | InstanceState::Running)) {
-            return Vec::new();
-        }
-        if !query.job.is_empty() {
+        // A job may have very many that wait, but few that run.
+        if !query.job.is_empty() && query.states.contains(&InstanceState::Waiting) {
             let job = self.job_named(&query.namespace, &query.job).map_or(0, |job| job.uid);
             let instances = self.live_instances(job, query.from..=query.below.scheduled).rev();
             return instances.filter(is_wanted).take(query.limit).map(entry).collect();
         }
-        let mut greatest = BinaryHeap::new();
-        for instance in
-            self.instances.iter().filter(is_wanted).filter(|it| it.definition.namespace() == query.namespace)
-        {
-            greatest.push(Reverse(Position::of(instance)));
-            if greatest.len() > query.limit {
-                greatest.pop();
-            }
-        }
-        greatest
-            .into_sorted_vec()
-            .into_iter()
-            .filter_map(|Reverse(at)| self.instances.get(at.serial))
-            .map(entry)
-            .collect()
+        let (namespace, below) = (history_key(&query.namespace, ""), (query.below.scheduled, query.below.serial));
+        let state_in = |phase| if phase == Phase::Running { InstanceState::Running } else { InstanceState::Waiting };
+        let phases = [Phase::Delayed, Phase::Due, Phase::Waiting, Phase::Running];
+        let is_owned = |it: &&Instance| {
+            it.definition.namespace() == query.namespace && (query.job.is_empty() || it.definition.name() == query.job)
+        };
+        let latest_in = |phase| {
+            let serials = self.index.phases.of(namespace, phase, query.from, below).rev();
+            serials.filter_map(|serial| self.instances.get(serial)).filter(is_owned).take(query.limit)
+        };
+        let mut found: Vec<_> =
+            phases.into_iter().filter(|phase| query.states.contains(&state_in(*phase))).flat_map(latest_in).collect();
+        found.sort_by_key(|instance| Reverse(Position::of(instance)));
+        found.into_iter().take(query.limit).map(entry).collect()
     }
 
     /// The serials of the live instances after `after`, in order.
@@ -104,7 +102,7 @@ impl State {
         with_shards(self.instance_summary(instance), instance, 0)
     }
 
-    fn instance_summary(&self, instance: &Instance) -> api::Instance {
+    pub(super) fn instance_summary(&self, instance: &Instance) -> api::Instance {
         summary(
             instance.definition.namespace(),
             instance.definition.name(),

@@ -10,6 +10,7 @@ use quoron_proto::{
 use super::PathRange;
 use crate::{
     Rejection, State,
+    index::Paths,
     model::Job,
     policy::{Needs, Policy, Work},
 };
@@ -17,6 +18,11 @@ use crate::{
 impl State {
     pub fn get_job(&self, namespace: &str, name: &str) -> Result<api::Job, Rejection> {
         self.find_job(namespace, name).map(|job| self.job_view(job))
+    }
+
+    /// Deleted or not.
+    pub fn get_any_job(&self, namespace: &str, name: &str) -> Result<api::Job, Rejection> {
+        self.get_job(namespace, name).or_else(|missing| self.get_deleted_job(namespace, name).map_err(|_| missing))
     }
 
     pub fn get_deleted_job(&self, namespace: &str, name: &str) -> Result<api::Job, Rejection> {
@@ -35,19 +41,6 @@ impl State {
         groups
     }
 
-    /// In order of name, from the one after `after`.
-    pub fn list_jobs(
-        &self,
-        namespace: &str,
-        prefix: &str,
-        after: &str,
-        with_deleted: bool,
-    ) -> impl Iterator<Item = api::Job> {
-        self.jobs_in(PathRange::new(namespace, prefix, after))
-            .filter(move |job| with_deleted || !job.is_deleted())
-            .map(|job| self.job_view(job))
-    }
-
     /// The spans in memory of one job, oldest first.
     pub fn missed_spans(&self, namespace: &str, name: &str) -> Result<Vec<api::MissedSpan>, Rejection> {
         let job = self.job_named(namespace, name).ok_or_else(|| Rejection::not_found("job", namespace, name))?;
@@ -56,12 +49,12 @@ impl State {
 
     /// The names of the jobs that have missed spans, in order, from the one after `after`.
     pub fn jobs_with_misses(&self, namespace: &str, after: &str) -> impl Iterator<Item = &str> {
-        let jobs = self.jobs_in(PathRange::new(namespace, "", after));
+        let jobs = self.jobs_in(&self.index.job_paths, PathRange::new(namespace, "", after));
         jobs.filter(|job| !job.missed.is_empty()).map(|job| job.definition.name())
     }
 
-    fn jobs_in(&self, range: PathRange) -> impl Iterator<Item = &Job> {
-        let paths = self.index.job_paths.range::<str, _>(range.bounds());
+    pub(super) fn jobs_in<'a>(&'a self, paths: &'a Paths, range: PathRange) -> impl Iterator<Item = &'a Job> {
+        let paths = paths.range::<str, _>(range.bounds());
         paths.take_while(move |(path, _)| range.contains(path)).filter_map(|(_, uid)| self.jobs.get(*uid))
     }
 
@@ -78,6 +71,10 @@ impl State {
             last_reason: extras.map(|extras| extras.last_reason.clone()).unwrap_or_default(),
             last_end_time: to_timestamp(job.last_ended),
             last_success_time: to_timestamp(job.last_succeeded),
+            recent_states: job.recent_states().collect(),
+            conditions: job.conditions().iter().map(i32::from).collect(),
+            missed_span: (job.troubling_span().filter(|_| !job.is_deleted()))
+                .map(|span| Box::new(missed_span(job.definition.namespace(), job.definition.name(), span))),
             notice: self.notice(job),
             create_time: to_timestamp(job.created),
             update_time: to_timestamp(job.updated),
@@ -156,5 +153,6 @@ pub fn missed_span(namespace: &str, job: &str, span: &store::Span) -> api::Misse
         count: span.count,
         reason: reason.to_owned(),
         replayed: span.replayed,
+        archived: false,
     }
 }

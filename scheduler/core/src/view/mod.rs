@@ -6,8 +6,10 @@ mod executors;
 mod gauges;
 mod instances;
 mod jobs;
+mod overview;
 mod progress;
 pub(crate) mod reasons;
+mod search;
 
 use std::ops::Bound;
 

@@ -12,7 +12,7 @@ use quoron_proto::{
 use crate::model::{Instance, is_running, range_of};
 
 pub fn progress_of(instance: &store::Instance, now: Millis) -> api::Progress {
-    let mut progress = api::Progress::default();
+    let (mut progress, mut is_blamed) = (api::Progress::default(), false);
     // In shards, of those that have run here: one that a retry has taken over cost no time.
     let (mut done, mut earned, mut spent) = (0.0, 0.0, 0);
     for shard in &instance.shards {
@@ -25,6 +25,9 @@ pub fn progress_of(instance: &store::Instance, now: Millis) -> api::Progress {
             _ => (&mut progress.unsuccessful, 1.0),
         };
         *count += 1;
+        if progress.unsuccessful == 1 && !is_blamed {
+            (progress.first_unsuccessful, is_blamed) = (shard.index, true);
+        }
         done += part;
         earned += if shard.attempts.is_empty() { 0.0 } else { part };
         spent += shard.attempts.iter().map(|attempt| duration(attempt, now)).sum::<Millis>();

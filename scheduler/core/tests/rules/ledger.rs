@@ -100,8 +100,8 @@ fn a_backlog_takes_the_same_room_however_long_it_is() {
         sim.run(5 * SECOND);
         (sim.live().len(), sim.state.snapshot().items().count())
     };
-    assert_eq!(room_after(3), (2, 8));
-    assert_eq!(room_after(300), (2, 8));
+    assert_eq!(room_after(3), (2, 9));
+    assert_eq!(room_after(300), (2, 9));
 }
 
 #[test]

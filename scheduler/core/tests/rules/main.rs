@@ -10,6 +10,7 @@ mod limits;
 mod missed;
 mod notices;
 mod overlap;
+mod overview;
 mod promises;
 mod routes;
 mod schedules;

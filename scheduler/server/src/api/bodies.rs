@@ -4,19 +4,16 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
-    time::Duration,
 };
 
 use bytes::Bytes;
 use http_body::Frame;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited, StreamBody};
 use parking_lot::Mutex;
-use quoron_common::{MAX_MESSAGE_BYTES, client::root_cause};
+use quoron_common::{MAX_MESSAGE_BYTES, TIME_TO_SEND, client::root_cause};
 use tonic::{Status, body::Body};
 
 use super::methods::Method;
-
-const TIME_TO_SEND: Duration = Duration::from_secs(30);
 
 /// Passes a stream on until `ending` resolves, and then ends it with that status.
 pub fn until(body: Body, ending: impl Future<Output = Status> + Send + 'static) -> Body {

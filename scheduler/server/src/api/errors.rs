@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quoron_core::Rejection;
-use tonic::{Code, Status, body::Body};
+use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 /// A status travels in a header, and clients refuse headers over 8 KiB.
@@ -33,19 +33,4 @@ pub fn to_status(rejection: impl Into<Rejection>) -> Status {
 
 fn shorten(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
-}
-
-/// For a client that does not speak gRPC, to which a status in a header would look like success.
-pub fn to_plain_http(status: Status) -> http::Response<Body> {
-    let mut response = http::Response::new(Body::new(format!("{}\n", status.message())));
-    *response.status_mut() = match status.code() {
-        Code::Unauthenticated => http::StatusCode::UNAUTHORIZED,
-        Code::PermissionDenied => http::StatusCode::FORBIDDEN,
-        Code::Unavailable => http::StatusCode::SERVICE_UNAVAILABLE,
-        _ => http::StatusCode::BAD_REQUEST,
-    };
-    response
-        .headers_mut()
-        .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("text/plain; charset=utf-8"));
-    response
 }

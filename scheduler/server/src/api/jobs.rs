@@ -4,7 +4,7 @@ use quoron_common::{
     or_default,
     trace::{self, Span, SpanKind},
 };
-use quoron_core::{InstanceId, Invalid, access, limits, scheduled_time, spec};
+use quoron_core::{InstanceId, Invalid, State, access, limits, scheduled_time, spec};
 use quoron_proto::{
     api::{self, job_service_server::JobService},
     store::{self, command::Action, put_jobs::Mode},
@@ -16,10 +16,12 @@ use super::{
     calls::{identify, job_name},
     job_edits::{only_job, put_many, put_one, with_fire_times},
     off_thread,
-    paging::{page_size, take_page},
+    paging::{Page, page_size},
     scope::{admit, token_of},
     to_status,
 };
+
+const JOBS_IN_A_LOOK: usize = 4096;
 
 #[tonic::async_trait]
 impl JobService for Api {
@@ -31,7 +33,8 @@ impl JobService for Api {
 
     async fn get_job(&self, request: Request<api::GetJobRequest>) -> Result<Response<api::Job>, Status> {
         let request = admit(request)?;
-        let job = self.0.read().await?.get_job(&request.namespace, &request.name).map_err(to_status)?;
+        let get = if request.show_deleted { State::get_any_job } else { State::get_job };
+        let job = get(&*self.0.read().await?, &request.namespace, &request.name).map_err(to_status)?;
         Ok(Response::new(with_fire_times(job)))
     }
 
@@ -39,10 +42,23 @@ impl JobService for Api {
         &self,
         request: Request<api::ListJobsRequest>,
     ) -> Result<Response<api::ListJobsResponse>, Status> {
-        let request = admit(request)?;
-        let state = self.0.read().await?;
-        let jobs = state.list_jobs(&request.namespace, &request.name_prefix, &request.page_token, request.show_deleted);
-        let (jobs, next_page_token) = take_page(jobs.map(|job| (job.name.clone(), job)), page_size(request.page_size));
+        let mut request = admit(request)?;
+        spec::check_enum::<api::job_status::Condition>("condition", request.condition).map_err(to_status)?;
+        spec::check_within("search", request.search.len(), 0..=limits::KEY_BYTES).map_err(to_status)?;
+        let (mut page, mut state) = (Page::new(page_size(request.page_size)), self.0.read().await?);
+        // A long search lets apply have the state now and then.
+        loop {
+            let looked_at =
+                state.search_jobs(&request).take(JOBS_IN_A_LOOK).try_fold((0, ""), |(count, _), (name, job)| {
+                    job.is_none_or(|job| page.add(name.to_owned(), job)).then_some((count + 1, name))
+                });
+            let Some((JOBS_IN_A_LOOK, last)) = looked_at else { break };
+            request.page_token = last.to_owned();
+            drop(state);
+            tokio::task::yield_now().await;
+            state = self.0.state.read().await;
+        }
+        let (jobs, next_page_token) = page.finish();
         Ok(Response::new(api::ListJobsResponse { jobs, next_page_token }))
     }
 

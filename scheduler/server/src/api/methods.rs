@@ -31,7 +31,7 @@ fn access_to(method: &str) -> Access {
         "Work" | "WatchLeadership" => Access::Namespace(Executor),
         "GetJob" | "ListJobs" | "ListGroups" | "ListMissedSpans" | "GetInstance" | "ListInstances" | "ReadOutput"
         | "WatchInstances" | "ListExecutors" | "GetNamespace" | "ListAuditEvents" | "GetClusterStatus"
-        | "ListChannels" => Access::Namespace(Viewer),
+        | "ListChannels" | "ListNamespaces" | "GetOverview" | "GetOwnToken" => Access::Namespace(Viewer),
         "CreateJob" | "UpdateJob" | "DeleteJob" | "RestoreJob" | "PauseJob" | "ResumeJob" | "ApplyJobs"
         | "TriggerJob" | "BatchTriggerJob" | "ReplayJob" | "BackfillJob" | "CancelBackfill" | "CancelInstance"
         | "RetryInstance" | "DrainExecutor" | "UpdateNamespace" | "TestChannel" => Access::Namespace(Operator),
@@ -47,7 +47,7 @@ pub fn at(path: &str) -> Method {
         let entries = methods.map(|method| {
             let entry = Method {
                 access: access_to(method.name()),
-                on_leader: !matches!(method.name(), "GetClusterStatus" | "WatchLeadership"),
+                on_leader: !matches!(method.name(), "GetClusterStatus" | "WatchLeadership" | "GetOwnToken"),
                 streams_requests: method.is_client_streaming(),
                 streams_responses: method.is_server_streaming(),
             };

@@ -27,6 +27,7 @@ mod watch;
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{FutureExt, TryFutureExt};
 use quoron_common::MAX_MESSAGE_BYTES;
 use quoron_proto::api::{
     auth_service_server::AuthServiceServer, channel_service_server::ChannelServiceServer,
@@ -34,10 +35,14 @@ use quoron_proto::api::{
     instance_service_server::InstanceServiceServer, job_service_server::JobServiceServer,
     namespace_service_server::NamespaceServiceServer,
 };
-use tonic::transport::Server;
+use tonic::{body::Body, transport::Server};
 use tonic_health::ServingStatus;
+use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 
-use self::{auth::Authenticator, router::Router};
+use self::{
+    auth::Authenticator,
+    router::{Router, is_grpc},
+};
 pub use self::{errors::to_status, listener::Listener};
 use crate::{metrics, node::Node, raft::PeerHandler};
 
@@ -63,18 +68,7 @@ pub async fn serve(node: Arc<Node>, listener: Listener) -> anyhow::Result<()> {
             .register_encoded_file_descriptor_set(quoron_proto::API_DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let authenticator = Arc::new(Authenticator::new(Arc::clone(&node)));
-    let routed = Arc::clone(&node);
-    let server = Server::builder()
-        .accept_http1(true)
-        .http2_keepalive_interval(Some(Duration::from_secs(10)))
-        .http2_keepalive_timeout(Some(Duration::from_secs(10)))
-        // A node passes all of its executors' streams to the leader on one connection.
-        .max_concurrent_streams(100_000)
-        .layer(tower::layer::layer_fn(move |services| {
-            Router::new(Arc::clone(&routed), Arc::clone(&authenticator), services)
-        }))
-        .add_routes(metrics::routes(Arc::clone(&node)))
+    let services = metrics::routes(Arc::clone(&node))
         .add_service(JobServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(InstanceServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ExecutorServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
@@ -86,7 +80,22 @@ pub async fn serve(node: Arc<Node>, listener: Listener) -> anyhow::Result<()> {
         .add_service(health.max_decoding_message_size(OPEN_MESSAGE_BYTES))
         .add_service(reflection().build_v1()?.max_decoding_message_size(OPEN_MESSAGE_BYTES))
         .add_service(reflection().build_v1alpha()?.max_decoding_message_size(OPEN_MESSAGE_BYTES))
-        .serve_with_incoming(listener.connections());
+        .prepare();
+    let router = Router::new(Arc::clone(&node), Arc::new(Authenticator::new(Arc::clone(&node))), services);
+    let web = quoron_console::routes(BoxCloneSyncService::new(router.clone()), &node.config.cluster_secret);
+    let either = tower::service_fn(move |request: http::Request<Body>| {
+        match is_grpc(request.headers()) || request.uri().path() == metrics::PATH {
+            true => router.clone().call(request).left_future(),
+            false => web.clone().oneshot(request).map_ok(|response| response.map(Body::new)).right_future(),
+        }
+    });
+    let server = Server::builder()
+        .accept_http1(true)
+        .http2_keepalive_interval(Some(Duration::from_secs(10)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(10)))
+        // A node passes all of its executors' streams to the leader on one connection.
+        .max_concurrent_streams(100_000)
+        .serve_with_incoming(either, listener.connections());
     tokio::select! {
         result = server => Ok(result?),
         result = health::report(&node, reporter) => result,

@@ -11,6 +11,7 @@ use tonic::{Request, Response, Status};
 use super::{
     Api,
     calls::identify,
+    paging::{page_size, take_page},
     scope::{admit, token_of},
     to_status,
 };
@@ -23,6 +24,24 @@ impl NamespaceService for Api {
     ) -> Result<Response<api::Namespace>, Status> {
         let request = admit(request)?;
         Ok(Response::new(self.0.read().await?.get_namespace(checked(&request.name)?)))
+    }
+
+    async fn list_namespaces(
+        &self,
+        request: Request<api::ListNamespacesRequest>,
+    ) -> Result<Response<api::ListNamespacesResponse>, Status> {
+        let (token, request, state) = (token_of(&request)?, request.into_inner(), self.0.read().await?);
+        let names = state.namespaces_with_jobs(&request.page_token);
+        let keyed = names
+            .filter(|name| access::check_namespace(&token, name).is_ok())
+            .map(|name| (name, state.summarize(name)));
+        let (namespaces, next_page_token) = take_page(keyed, page_size(request.page_size));
+        Ok(Response::new(api::ListNamespacesResponse { namespaces, next_page_token }))
+    }
+
+    async fn get_overview(&self, request: Request<api::GetOverviewRequest>) -> Result<Response<api::Overview>, Status> {
+        let request = admit(request)?;
+        Ok(Response::new(self.0.read().await?.overview(checked(&request.namespace)?, self.0.now())))
     }
 
     async fn update_namespace(

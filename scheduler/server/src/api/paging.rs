@@ -15,18 +15,40 @@ pub fn page_size(requested: u32) -> usize {
     if requested == 0 { 100 } else { requested.min(1000) as usize }
 }
 
-/// Takes one page from `items`. If more follow, the token is the key of its last item.
-pub fn take_page<K: ToString, T: Message>(items: impl IntoIterator<Item = (K, T)>, size: usize) -> (Vec<T>, String) {
-    let (mut page, mut last_key, mut bytes) = (Vec::new(), None::<K>, 0);
-    for (key, item) in items {
-        if page.len() == size || bytes > PAGE_BYTES {
-            return (page, last_key.map(|key| key.to_string()).unwrap_or_default());
-        }
-        bytes += item.encoded_len();
-        page.push(item);
-        last_key = Some(key);
+pub struct Page<K, T> {
+    items: Vec<T>,
+    size: usize,
+    bytes: usize,
+    last_key: Option<K>,
+    more_follow: bool,
+}
+
+impl<K: ToString, T: Message> Page<K, T> {
+    pub fn new(size: usize) -> Self {
+        Self { items: Vec::new(), size, bytes: 0, last_key: None, more_follow: false }
     }
-    (page, String::new())
+
+    /// Returns whether there was room.
+    pub fn add(&mut self, key: K, item: T) -> bool {
+        self.more_follow = self.items.len() == self.size || self.bytes > PAGE_BYTES;
+        if !self.more_follow {
+            self.bytes += item.encoded_len();
+            self.items.push(item);
+            self.last_key = Some(key);
+        }
+        !self.more_follow
+    }
+
+    /// If more follow, the token is the key of its last item.
+    pub fn finish(self) -> (Vec<T>, String) {
+        (self.items, self.last_key.filter(|_| self.more_follow).map(|key| key.to_string()).unwrap_or_default())
+    }
+}
+
+pub fn take_page<K: ToString, T: Message>(items: impl IntoIterator<Item = (K, T)>, size: usize) -> (Vec<T>, String) {
+    let mut page = Page::new(size);
+    items.into_iter().all(|(key, item)| page.add(key, item));
+    page.finish()
 }
 
 /// Reads a token of the form `A:B`. `None` for the first page.

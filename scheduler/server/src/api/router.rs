@@ -23,7 +23,6 @@ use super::{
     auth::{Authenticator, Caller, OpenStream},
     bodies::{self, Replayable},
     calls::CALL_ID_HEADER,
-    errors::to_plain_http,
     methods::{self, Access, Method},
 };
 use crate::{
@@ -65,11 +64,12 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let router = self.clone();
-        let content_type = request.headers().get(http::header::CONTENT_TYPE);
-        let is_grpc = content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
+        let (router, is_grpc) = (self.clone(), is_grpc(request.headers()));
         Box::pin(async move {
-            Ok(router.route(request).await.unwrap_or_else(if is_grpc { Status::into_http } else { to_plain_http }))
+            Ok(router.route(request).await.unwrap_or_else(|status| match is_grpc {
+                true => status.into_http(),
+                false => quoron_console::to_json_error(status).map(Body::new),
+            }))
         })
     }
 }
@@ -189,6 +189,10 @@ where
         let Ok(response) = self.services.clone().oneshot(request).await;
         response
     }
+}
+
+pub fn is_grpc(headers: &http::HeaderMap) -> bool {
+    headers.get(http::header::CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
 }
 
 /// Counts a stream for as long as it is open, and ends it if `ending` resolves.

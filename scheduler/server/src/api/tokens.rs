@@ -72,6 +72,10 @@ impl AuthService for Api {
             .map(Response::new)
     }
 
+    async fn get_own_token(&self, request: Request<api::GetOwnTokenRequest>) -> Result<Response<api::Token>, Status> {
+        Ok(Response::new((*token_of(&request)?).clone()))
+    }
+
     async fn list_audit_events(
         &self,
         request: Request<api::ListAuditEventsRequest>,

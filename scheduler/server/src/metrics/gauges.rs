@@ -71,9 +71,9 @@ pub async fn of_node(node: &Node, registry: &mut Registry) {
 pub fn of_state(node: &Node, state: &State, registry: &mut Registry) {
     let (now, metrics) = (node.now(), &node.metrics);
     let mut backlogs = BTreeMap::new();
-    for namespace in state.namespaces_with_jobs().take(NAMESPACES + 1) {
+    for namespace in state.namespaces_with_jobs("").take(NAMESPACES + 1) {
         metrics.start_at_zero(namespace);
-        backlogs.insert(metrics.label_for(namespace), (0, now));
+        backlogs.insert(metrics.label_for(namespace), (0, state.overdue_since(namespace, now).unwrap_or(now)));
     }
     for (namespace, (jobs, oldest)) in state.backlogs() {
         let all = backlogs.entry(metrics.label_for(namespace)).or_insert((0, now));
@@ -87,7 +87,7 @@ pub fn of_state(node: &Node, state: &State, registry: &mut Registry) {
         backlogs().map(|(at, (jobs, _))| (at, *jobs as f64)),
     );
     let ages = backlogs().map(|(at, (_, oldest))| (at, seconds(now - oldest)));
-    add(registry, "backlog_age_seconds", "Of the oldest due time that is not yet an instance", ages);
+    add(registry, "backlog_age_seconds", "Of the oldest due time that has not started", ages);
 
     let groups: Vec<_> =
         state.group_loads().take(SERIES).map(|it| (named(it.namespace, "group", it.group), it)).collect();

@@ -23,6 +23,7 @@ use tonic::service::Routes;
 
 use crate::node::Node;
 
+pub const PATH: &str = "/metrics";
 /// Any further ones share one label.
 const NAMESPACES: usize = 100;
 const OTHER: &str = "(other)";
@@ -55,7 +56,7 @@ impl Default for Metrics {
 
 impl Metrics {
     pub fn count(&self, effects: &Effects) {
-        effects.lateness.iter().for_each(|late| self.lateness_seconds.observe(*late as f64 / 1000.0));
+        effects.lateness.iter().for_each(|(_, late)| self.lateness_seconds.observe(*late as f64 / 1000.0));
         let ended = effects.archived.iter().filter_map(|archived| match archived {
             Archived::Instance(it) => Some((it.definition.namespace(), it.state())),
             _ => None,
@@ -97,7 +98,7 @@ impl Metrics {
 }
 
 pub fn routes(node: Arc<Node>) -> Routes {
-    Routes::default().into_axum_router().route("/metrics", get(render).with_state(node)).into()
+    Routes::default().into_axum_router().route(PATH, get(render).with_state(node)).into()
 }
 
 async fn render(State(node): State<Arc<Node>>) -> impl IntoResponse {

@@ -2,10 +2,7 @@
 
 #![no_main]
 
-#[allow(dead_code, unused_imports, reason = "only the parser is fuzzed")]
-#[path = "../../../../scheduler/cli/src/jobfile/mod.rs"]
-mod jobfile;
-
+use quoron_jobfile as jobfile;
 use quoron_proto::api::Job;
 
 fn jobs_in(text: &str) -> Vec<Job> {

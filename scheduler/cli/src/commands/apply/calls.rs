@@ -8,7 +8,9 @@ use quoron_common::{call, credentials::unique_id};
 use quoron_core::limits::{CHANNEL_BYTES, DEPENDENCY_DEPTH, JOBS_IN_ONE_APPLY};
 use quoron_proto::api;
 
-use crate::{jobfile::Documents, session::Session};
+use quoron_jobfile::Documents;
+
+use crate::session::Session;
 
 const CALL_BYTES: usize = 1 << 20;
 

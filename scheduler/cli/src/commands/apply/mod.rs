@@ -12,11 +12,9 @@ use quoron_proto::api::{self, applied_job::Change};
 
 pub use self::calls::send;
 use super::job;
-use crate::{
-    jobfile::{self, Difference, Documents},
-    output,
-    session::Session,
-};
+use quoron_jobfile::{Difference, Documents};
+
+use crate::{output, session::Session};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +30,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
-    let mut documents = jobfile::load(&args.files, &session.namespace)?;
+    let mut documents = quoron_jobfile::load(&args.files, &session.namespace)?;
     if args.prune {
         prune(&mut documents, session).await?;
     }
@@ -57,7 +55,7 @@ async fn prune(documents: &mut Documents, session: &Session) -> anyhow::Result<(
     let namespaces = jobs.iter().map(|job| &job.namespace).chain(groups.iter().map(|group| &group.namespace));
     let kept: HashSet<_> = jobs.iter().map(|job| (&job.namespace, &job.name)).collect();
     for namespace in namespaces.cloned().collect::<BTreeSet<_>>() {
-        let existing = job::list(session, &namespace, "", false).await?;
+        let existing = job::list(session, &namespace).await?;
         deletions.extend(existing.into_iter().filter(|job| !kept.contains(&(&job.namespace, &job.name))));
         for group in job::groups(session, &namespace).await? {
             if !groups.iter().any(|kept| (&kept.namespace, &kept.name) == (&group.namespace, &group.name)) {
@@ -74,7 +72,7 @@ fn summary(response: &api::ApplyJobsResponse) -> String {
         let change = match &result.previous {
             Some(previous) => {
                 let keys: Vec<_> =
-                    jobfile::differences(previous, job).into_iter().map(|difference| difference.key).collect();
+                    quoron_jobfile::differences(previous, job).into_iter().map(|difference| difference.key).collect();
                 format!("updated: {}", keys.join(", "))
             }
             None => result.change().as_str_name().to_lowercase(),
@@ -113,7 +111,7 @@ fn diff(response: &api::ApplyJobsResponse) -> String {
             Change::Unchanged | Change::Unspecified => continue,
         };
         text += &format!("@@ {}/{}\n", job.namespace, job.name);
-        for Difference { key, before, after } in jobfile::differences(before, after) {
+        for Difference { key, before, after } in quoron_jobfile::differences(before, after) {
             text.extend(
                 before
                     .map(|value| format!("- {key}: {value}\n"))

@@ -17,8 +17,9 @@ use quoron_proto::api::{self, instance::State};
 
 use self::tally::Tally;
 use super::{apply, cluster, instance};
+use quoron_jobfile::Documents;
+
 use crate::{
-    jobfile::Documents,
     output::{self, Format},
     session::Session,
 };

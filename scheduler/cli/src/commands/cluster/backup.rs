@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use quoron_common::{call, client::is_transient, time};
+use quoron_common::{amount::format_bytes, call, client::is_transient, time};
 use quoron_core::cluster::show_id;
 use quoron_proto::api;
 use quoron_server::Succession;
@@ -15,6 +15,7 @@ use quoron_server::Succession;
 use crate::{
     output::{self, Format},
     session::Session,
+    terminal::Progress,
 };
 
 /// An election cuts a backup short, and it starts again.
@@ -70,7 +71,7 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<()> {
             format!("{:#}", serde_json::json!({"clusterId": cluster, "time": time, "bytes": bytes, "file": args.file}))
         }
         Format::Table => {
-            format!("saved the cluster {cluster} as of {time} in {}: {}", args.file.display(), output::size(bytes))
+            format!("saved the cluster {cluster} as of {time} in {}: {}", args.file.display(), format_bytes(bytes))
         }
     })
 }
@@ -86,8 +87,10 @@ async fn download(session: &Session, request: api::BackupRequest, file: &mut Fil
     file.set_len(0)?;
     file.rewind()?;
     let mut responses = call!(session.client, cluster.backup, request).await?;
+    let bar = Progress::start();
     while let Some(response) = responses.message().await? {
         file.write_all(&response.data)?;
+        bar.show(response.fraction, &format_bytes(file.stream_position()?));
     }
     Ok(())
 }

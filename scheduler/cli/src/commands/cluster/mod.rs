@@ -4,7 +4,7 @@ mod backup;
 
 use std::path::PathBuf;
 
-use quoron_common::{call, client::Address, credentials::unique_id, time};
+use quoron_common::{amount::format_bytes, call, client::Address, credentials::unique_id, time};
 use quoron_proto::api::{self, node::Role};
 
 use crate::{
@@ -148,8 +148,8 @@ fn describe(status: &api::ClusterStatus) -> String {
             node.clock_offset.map(|_| format!("{:+}ms", time::from_duration(node.clock_offset))).unwrap_or_default(),
             if_it_answers(format!(
                 "{}, {} free",
-                output::size(node.disk_used_bytes),
-                output::size(node.disk_free_bytes)
+                format_bytes(node.disk_used_bytes),
+                format_bytes(node.disk_free_bytes)
             )),
             node.error.clone(),
         ]

@@ -2,7 +2,7 @@
 
 use quoron_proto::api::{self, attempt::Outcome, instance::State};
 
-use crate::output;
+use crate::{moment, output};
 
 /// Of an instance with more, the shards that have succeeded are left out, and then the last.
 const SHARDS_SHOWN: usize = 20;
@@ -25,10 +25,10 @@ pub fn describe(instance: &api::Instance) -> String {
         ("Range", instance.range.map(|range| format!("{}..{}", range.start, range.end)).unwrap_or_default()),
         ("Shards", if instance.shard_total > 1 { counts } else { String::new() }),
         ("Progress", if is_under_way { format!("{:.1}%", fraction * 100.0) } else { String::new() }),
-        ("Scheduled", output::utc(instance.scheduled_time)),
-        ("Started", output::utc(instance.start_time)),
-        ("Estimated end", output::utc(progress.estimated_end_time)),
-        ("Ended", output::utc(instance.end_time)),
+        ("Scheduled", moment::in_full(instance.scheduled_time, "")),
+        ("Started", moment::in_full(instance.start_time, "")),
+        ("Estimated end", moment::in_full(progress.estimated_end_time, "")),
+        ("Ended", moment::in_full(instance.end_time, "")),
     ]);
 
     let is_of_note = |shard: &&api::Shard| instance.shards.len() <= SHARDS_SHOWN || shard.state() != State::Succeeded;

@@ -7,12 +7,13 @@ use jiff::tz::TimeZone;
 use quoron_common::{
     call,
     credentials::unique_id,
-    time::{self, Millis, to_timestamp},
+    time::{Millis, to_timestamp},
 };
 use quoron_proto::api::{self, instance::State};
 
 pub use self::describe::describe;
 use crate::{
+    moment,
     output::{self, Format},
     session::{Session, collect_pages, follow_stream},
 };
@@ -51,11 +52,11 @@ pub struct Filter {
     /// Only these states, such as failed,timed-out
     #[arg(long = "state", env = "QUORON_STATE", value_delimiter = ',', value_parser = parse_state)]
     pub states: Vec<State>,
-    /// Scheduled at or after this time. Without an offset it is UTC
-    #[arg(long, env = "QUORON_FROM", value_name = "TIME", value_parser = |text: &str| time::parse_time(text, &TimeZone::UTC))]
+    /// Scheduled at or after this time, or such as -2h. Without an offset it is UTC
+    #[arg(long, env = "QUORON_FROM", value_name = "TIME", allow_hyphen_values = true, value_parser = |text: &str| moment::parse(text, &TimeZone::UTC))]
     pub from: Option<Millis>,
     /// Scheduled at or before this time
-    #[arg(long, env = "QUORON_TO", value_name = "TIME", value_parser = |text: &str| time::parse_last_time(text, &TimeZone::UTC))]
+    #[arg(long, env = "QUORON_TO", value_name = "TIME", allow_hyphen_values = true, value_parser = |text: &str| moment::parse_last(text, &TimeZone::UTC))]
     pub to: Option<Millis>,
     /// The most to print. 0 means all
     #[arg(long, env = "QUORON_LIMIT", default_value_t = 100)]
@@ -155,5 +156,5 @@ pub fn one_line(instance: &api::Instance) -> String {
 fn row(instance: &api::Instance) -> [String; 5] {
     let (state, took) =
         (instance.state().as_str_name().to_owned(), output::took(instance.start_time, instance.end_time));
-    [instance.id.clone(), state, output::utc(instance.start_time), took, instance.reason.clone()]
+    [instance.id.clone(), state, moment::in_full(instance.start_time, ""), took, instance.reason.clone()]
 }

@@ -247,7 +247,7 @@ impl History {
         self.when_caught_up(move |stores| {
             stores.find(&query, &[Class::SPAN], |_, record| {
                 let Some(Item::Span(span)) = record.item else { return None };
-                Some(view::missed_span(&record.namespace, &record.job, &span))
+                Some(api::MissedSpan { archived: true, ..view::missed_span(&record.namespace, &record.job, &span) })
             })
         })
         .await

@@ -31,7 +31,7 @@ pub fn differences(before: &api::Job, after: &api::Job) -> Vec<Difference> {
 }
 
 /// Each key that is set, with its value on one line.
-fn keys_of<M: prost::Message>(document: &M) -> Vec<(String, String)> {
+pub fn keys_of<M: prost::Message>(document: &M) -> Vec<(String, String)> {
     let message = quoron_proto::to_dynamic(document);
     let zone = message.get_field_by_name("timezone").and_then(|name| time::zone(name.as_str()?).ok());
     Writer { zone: zone.unwrap_or(TimeZone::UTC) }.pairs(&message)
@@ -41,6 +41,13 @@ fn keys_of<M: prost::Message>(document: &M) -> Vec<(String, String)> {
 pub fn enum_word(value: &EnumValueDescriptor) -> String {
     let prefix_length = value.parent_enum().default_value().name().trim_end_matches("UNSPECIFIED").len();
     value.name().get(prefix_length..).unwrap_or_default().to_lowercase().replace('_', "-")
+}
+
+/// The words that a key of a document takes, if it is an enum.
+pub fn choices<M: prost::Message>(key: &str) -> Vec<String> {
+    let values =
+        quoron_proto::descriptor_of::<M>().get_field_by_name(key).and_then(|field| field.kind().as_enum().cloned());
+    values.iter().flat_map(|values| values.values().skip(1)).map(|value| enum_word(&value)).collect()
 }
 
 struct Writer {
@@ -100,7 +107,7 @@ fn flow_map(pairs: impl IntoIterator<Item = (String, String)>) -> String {
 }
 
 /// Bare if no YAML reader could take it for anything but text. A JSON string is also a YAML string.
-fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
         && !["null", "true", "false", "yes", "no", "on", "off", "y", "n"].contains(&&*text.to_lowercase());

@@ -16,8 +16,11 @@ use anyhow::{Context, bail};
 use quoron_core::{Invalid, spec};
 use quoron_proto::api;
 
-use self::tree::{Fault, Node};
-pub use self::write::{Difference, differences, to_yaml};
+use self::tree::Node;
+pub use self::{
+    tree::Fault,
+    write::{Difference, choices, differences, keys_of, quote, to_yaml},
+};
 
 const FAULTS_SHOWN: usize = 20;
 /// Fields that the cluster sets, and fields that a file writes under another key.
