@@ -28,6 +28,13 @@ pub fn or_default(name: &str) -> &str {
     if name.is_empty() { "default" } else { name }
 }
 
+/// The nearest valid name of a job or a group: each stretch of other characters becomes one `-`.
+pub fn to_name(text: &str) -> String {
+    let is_foreign = |c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-';
+    let name = text.split(is_foreign).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-");
+    name.trim_start_matches('-').chars().take(100).collect()
+}
+
 /// In the health service, it serves for as long as the node runs, with or without a quorum.
 pub const LIVENESS_SERVICE: &str = "alive";
 pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

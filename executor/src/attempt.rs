@@ -18,7 +18,7 @@ use quoron_proto::api::{self, attempt::Outcome};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::{lease::Lease, storage::Output};
+use crate::{Elsewhere, lease::Lease, storage::Output};
 
 /// Why an attempt failed. `?` makes one from any error, and `.into()` from a string.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -56,7 +56,7 @@ struct Reports {
     is_announced: bool,
 }
 
-/// An attempt's result, and its last progress, which a retry resumes from.
+/// An attempt's result, and its last progress, which a retry resumes from. Without an outcome, nothing is to be sent.
 pub(crate) type Ending = (api::AttemptResult, Option<api::AttemptProgress>);
 
 impl Attempt {
@@ -246,7 +246,9 @@ impl Attempt {
         if let Some(lease) = self.lease() {
             self.0.stop.run_until_cancelled(lease.fresh()).await;
         }
-        let work = async { if self.is_stopped() { Ok(()) } else { work?(self.clone()).await } };
+        // An inherited attempt may be running already, and only its handler can stop it.
+        let is_inherited = self.0.assignment.gateway.is_some_and(|facts| facts.inherited);
+        let work = async { if self.is_stopped() && !is_inherited { Ok(()) } else { work?(self.clone()).await } };
         let dropped = || (Outcome::Stopped, "dropped after the grace period".to_owned());
         let overdue = async || {
             self.grace_ended().await;
@@ -262,7 +264,11 @@ impl Attempt {
                 // A handler that returns because it was asked to has not done its work, whatever it returns.
                 _ if self.is_stopped() => (Outcome::Stopped, String::new()),
                 Ok(Ok(())) => (Outcome::Succeeded, String::new()),
-                Ok(Err(failure)) => (Outcome::Failed, with_causes(&*failure)),
+                Ok(Err(failure)) => match failure.downcast_ref() {
+                    Some(Elsewhere::Lost(cause)) => (Outcome::Lost, cause.clone()),
+                    Some(Elsewhere::Reported) => (Outcome::Unspecified, String::new()),
+                    None => (Outcome::Failed, with_causes(&*failure)),
+                },
                 Err(panic) => (Outcome::Failed, format!("the handler panicked: {}", panic_text(&*panic))),
             },
             () = overdue() => dropped(),

@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, OptionFuture},
+};
 use prost::Message as _;
 use quoron_common::trace::{Span, SpanKind};
 use quoron_proto::{
@@ -17,6 +20,7 @@ use tokio::{task::JoinSet, time::Instant};
 
 use crate::{
     attempt::{Attempt, Ending, Handler, Progressed},
+    gateway::OutputSource,
     lease::Lease,
     metrics::Metrics,
     storage::{Output, Storage},
@@ -35,6 +39,8 @@ pub struct Handlers {
     pub commands: Option<Handler>,
     /// With the hosts that it calls.
     pub http: Option<(Handler, Vec<String>)>,
+    /// Set for a gateway.
+    pub output: Option<OutputSource>,
 }
 
 impl Handlers {
@@ -66,6 +72,8 @@ pub struct Book {
     has_progress: bool,
     /// The cluster asks for one chunk of output at a time.
     output: Option<api::OutputChunk>,
+    /// That chunk, while a gateway fetches it.
+    fetching: Option<BoxFuture<'static, api::OutputChunk>>,
     /// Set from the first exclusive attempt on. Renewing one costs the leader a round of its own.
     lease: Option<Lease>,
     /// An attempt waits for the lease, so the next heartbeat should not.
@@ -97,6 +105,7 @@ impl Book {
             next_progress: Instant::now(),
             has_progress: false,
             output: None,
+            fetching: None,
             lease: None,
             wants_lease: false,
         }
@@ -104,7 +113,7 @@ impl Book {
 
     /// Starts a new stream: says what the executor holds, and queues every result and all progress again.
     pub fn register(&mut self, identity: &api::Register) -> api::Register {
-        (self.unsent, self.output) = (self.finished.keys().copied().collect(), None);
+        (self.unsent, self.output, self.fetching) = (self.finished.keys().copied().collect(), None, None);
         self.wants_lease = self.lease.is_some();
         let progressed: Vec<_> =
             self.running.values().filter_map(Attempt::take_progress).map(|progress| progress.token).collect();
@@ -117,7 +126,7 @@ impl Book {
             http_hosts: self.handlers.http.as_ref().map(|(_, hosts)| hosts.clone()).unwrap_or_default(),
             cluster_id: self.cluster_id.clone(),
             last_token: self.last_token,
-            lock_id: self.storage.as_ref().map(|storage| storage.lock_id.clone()).unwrap_or_default(),
+            lock_id: self.storage.as_ref().map_or(&identity.lock_id, |storage| &storage.lock_id).clone(),
             held_tokens: self.running.keys().chain(self.finished.keys()).copied().collect(),
             ..identity.clone()
         }
@@ -141,7 +150,11 @@ impl Book {
         }
         self.forget(response.acknowledged_tokens);
         if let Some(request) = response.read_output {
-            self.output = Some(api::OutputChunk { request: request.request, ..self.read_output(request) });
+            let answer = move |chunk| api::OutputChunk { request: request.request, ..chunk };
+            match &self.handlers.output {
+                Some(source) => self.fetching = Some(source(request).map(answer).boxed()),
+                None => self.output = Some(answer(self.read_output(request))),
+            }
         }
     }
 
@@ -157,7 +170,7 @@ impl Book {
             let result = &ending.0;
             counted.into_iter().for_each(|counted| counted.end(result.outcome()));
             span.into_iter()
-                .filter(|_| result.outcome() != Outcome::Succeeded)
+                .filter(|_| !matches!(result.outcome(), Outcome::Succeeded | Outcome::Unspecified))
                 .for_each(|mut span| span.fail(result.message.clone()));
             ending
         };
@@ -213,11 +226,14 @@ impl Book {
                 for ending in [first].into_iter().chain(std::iter::from_fn(|| self.tasks.try_join_next()?.ok())) {
                     let token = ending.0.token;
                     self.running.remove(&token);
-                    self.unsent.push_back(token);
-                    self.finished.insert(token, ending);
+                    if ending.0.outcome() != Outcome::Unspecified {
+                        self.unsent.push_back(token);
+                        self.finished.insert(token, ending);
+                    }
                 }
             }
             () = progress => self.has_progress = true,
+            Some(chunk) = OptionFuture::from(self.fetching.as_mut()) => (self.output, self.fetching) = (Some(chunk), None),
         }
     }
 

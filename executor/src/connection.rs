@@ -61,7 +61,10 @@ impl Driver {
             let is_refusal =
                 matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied | Code::InvalidArgument);
             if status.code() == Code::AlreadyExists || (is_refusal && !is_transient(&status) && !was_ever_connected) {
-                self.book.stop_all().await;
+                // A gateway's work goes on, under the process that has taken over.
+                if !self.identity.is_gateway {
+                    self.book.stop_all().await;
+                }
                 return Err(Error::Refused(cause));
             }
             if self.condition.borrow().draining && self.book.is_empty() && !was_connected {
@@ -101,38 +104,42 @@ impl Driver {
         let (mut is_welcome, mut heartbeat_due, mut unanswered) = (false, false, 0);
         loop {
             tokio::select! {
-                            response = responses.message() => {
-                                let response = response?.ok_or_else(|| tonic::Status::unavailable("it closed the stream"))?;
-                                if response.goodbye {
-                                    return Ok(());
-                                }
-                                if response.welcome.is_some() {
-                                    is_welcome = true;
-                                    tracing::info!(server = %node.address, id = self.identity.id, "connected");
-                                    self.status.send_replace(Status::Connected(node.address.clone()));
-                                }
-                                unanswered = 0;
-                                self.book.receive(response);
-            heartbeat_due |= self.book.wants_lease();
-                            }
-                            () = self.book.collect() => {}
-                            // Results wait for the welcome, which says whether this is still the cluster that they belong to.
-                            Ok(slot) = requests.reserve(), if is_welcome && (heartbeat_due || self.book.has_news()) => {
-                                let message = match std::mem::take(&mut heartbeat_due) {
-                                    true => Message::Heartbeat(api::Heartbeat { lease_request: self.book.lease_request(), ..self.condition.borrow().clone() }),
-                                    false => self.book.take_news(),
-                                };
-                                slot.send(api::WorkRequest { message: Some(message) });
-                            }
-                            _ = heartbeats.tick() => {
-                                if unanswered == SILENT_HEARTBEATS {
-                                    return Err(silent());
-                                }
-                                (heartbeat_due, unanswered) = (true, unanswered + 1);
-                            }
-                            Ok(()) = self.condition.changed() => heartbeat_due = true,
-                        }
+                response = responses.message() => {
+                    let response = response?.ok_or_else(|| tonic::Status::unavailable("it closed the stream"))?;
+                    if response.goodbye {
+                        return Ok(());
+                    }
+                    if response.welcome.is_some() {
+                        is_welcome = true;
+                        tracing::info!(server = %node.address, id = self.identity.id, "connected");
+                        self.status.send_replace(Status::Connected(node.address.clone()));
+                    }
+                    unanswered = 0;
+                    self.book.receive(response);
+                    heartbeat_due |= self.book.wants_lease();
+                }
+                () = self.book.collect() => {}
+                // Results wait for the welcome, which says whether this is still the cluster that they belong to.
+                Ok(slot) = requests.reserve(), if is_welcome && (heartbeat_due || self.book.has_news()) => {
+                    let message = if std::mem::take(&mut heartbeat_due) { self.heartbeat() } else { self.book.take_news() };
+                    slot.send(api::WorkRequest { message: Some(message) });
+                }
+                _ = heartbeats.tick() => {
+                    if unanswered == SILENT_HEARTBEATS {
+                        return Err(silent());
+                    }
+                    (heartbeat_due, unanswered) = (true, unanswered + 1);
+                }
+                Ok(()) = self.condition.changed() => heartbeat_due = true,
+            }
         }
+    }
+
+    fn heartbeat(&mut self) -> Message {
+        Message::Heartbeat(api::Heartbeat {
+            lease_request: self.book.lease_request(),
+            ..self.condition.borrow().clone()
+        })
     }
 }
 

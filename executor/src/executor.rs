@@ -166,6 +166,20 @@ impl Executor {
         self
     }
 
+    /// Runs the jobs whose handler has no entry of its own.
+    pub fn any_handler<H, F>(mut self, handler: H) -> Self
+    where
+        H: Fn(Attempt) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.handlers.forward = Some(boxed(handler));
+        self
+    }
+
+    pub(crate) fn identity_mut(&mut self) -> &mut api::Register {
+        &mut self.identity
+    }
+
     pub(crate) fn handlers_mut(&mut self) -> &mut Handlers {
         &mut self.handlers
     }

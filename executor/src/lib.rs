@@ -17,13 +17,17 @@ mod attempt;
 mod book;
 mod connection;
 mod executor;
+mod gateway;
 mod leadership;
 mod lease;
 mod metrics;
+mod options;
 pub mod sidecar;
 mod storage;
+pub mod xxl;
 
 pub use attempt::{Attempt, Failure};
 pub use connection::Status;
 pub use executor::{Error, Executor, Health};
+pub use gateway::Elsewhere;
 pub use quoron_common::{client::Address, credentials::Secret, tls::TlsFiles, trace::export as export_traces};

@@ -1,4 +1,4 @@
-//! The sidecar.
+//! The sidecar, and the bridge for XXL-JOB's executors.
 
 use std::{
     io::{BufWriter, stderr},
@@ -6,14 +6,34 @@ use std::{
     time::Duration,
 };
 
-use clap::Parser;
-use quoron_executor::sidecar::{Sidecar, serve_if_runner};
+use clap::{CommandFactory, FromArgMatches};
+use quoron_executor::{
+    sidecar::{Sidecar, serve_if_runner},
+    xxl::Bridge,
+};
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder};
 
 const QUEUED_LOG_LINES: usize = 16_384;
 
+enum Program {
+    Sidecar(Box<Sidecar>),
+    Bridge(Box<Bridge>),
+}
+
+impl Program {
+    fn parse() -> Self {
+        let command = Sidecar::command().subcommand(Bridge::command()).args_conflicts_with_subcommands(true);
+        let matches = command.subcommand_negates_reqs(true).get_matches();
+        let program = match matches.subcommand() {
+            Some((_, matches)) => Bridge::from_arg_matches(matches).map(Box::new).map(Self::Bridge),
+            None => Sidecar::from_arg_matches(&matches).map(Box::new).map(Self::Sidecar),
+        };
+        program.unwrap_or_else(|error| error.exit())
+    }
+}
+
 fn main() -> ExitCode {
-    serve_if_runner().unwrap_or_else(|| match run(Sidecar::parse()) {
+    serve_if_runner().unwrap_or_else(|| match run(Program::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -23,14 +43,21 @@ fn main() -> ExitCode {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn run(sidecar: Sidecar) -> anyhow::Result<()> {
+async fn run(program: Program) -> anyhow::Result<()> {
     // A slow reader of the log must not hold up heartbeats, or the cluster would run this executor's work elsewhere.
     let queue = NonBlockingBuilder::default().lossy(true).buffered_lines_limit(QUEUED_LOG_LINES);
     let (log, _flushed_at_exit) = queue.finish(BufWriter::new(stderr()));
     tokio::spawn(report_dropped_lines(log.error_counter()));
-    quoron_common::process::start_logging_to("info", sidecar.log_format, log)?;
+    let cluster = match &program {
+        Program::Sidecar(sidecar) => &sidecar.cluster,
+        Program::Bridge(bridge) => &bridge.cluster,
+    };
+    quoron_common::process::start_logging_to("info", cluster.log_format, log)?;
     let _exporter = quoron_executor::export_traces("quoron-executor")?;
-    Ok(sidecar.into_executor().await?.run().await?)
+    match program {
+        Program::Sidecar(sidecar) => Ok(sidecar.into_executor().await?.run().await?),
+        Program::Bridge(bridge) => bridge.run().await,
+    }
 }
 
 async fn report_dropped_lines(counter: ErrorCounter) {

@@ -158,6 +158,13 @@ impl ExecutorService for Slammer {
         Err(tonic::Status::unimplemented(""))
     }
 
+    async fn report_results(
+        &self,
+        _: Request<api::ReportResultsRequest>,
+    ) -> Result<Response<api::ReportResultsResponse>, tonic::Status> {
+        Err(tonic::Status::unimplemented(""))
+    }
+
     async fn list_executors(
         &self,
         _: Request<api::ListExecutorsRequest>,

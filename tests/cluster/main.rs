@@ -4,6 +4,7 @@
 
 mod api;
 mod backup;
+mod bridge;
 mod cli;
 mod clocks;
 mod console;
@@ -13,6 +14,7 @@ mod executors;
 mod failover;
 mod http;
 mod idempotency;
+mod import;
 mod json;
 mod limits;
 mod membership;

@@ -30,7 +30,7 @@ fn needs(method: &str) -> (Needs, bool) {
         "SetClusterPaused" | "TransferLeadership" | "RemoveNode" | "Backup" | "ConfirmClock" => {
             (Needs::ClusterAdmin, false)
         }
-        "Work" => (Needs::Executor, true),
+        "Work" | "ReportResults" => (Needs::Executor, true),
         "WatchLeadership" => (Needs::Executor, false),
         _ => panic!("say which role {method} needs"),
     }

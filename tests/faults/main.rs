@@ -18,7 +18,7 @@ use std::{
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Command, ExitCode},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use checker::{Absence, Answer, Ledger, Operation, PERIOD, Verdict};
@@ -32,6 +32,8 @@ use quoron_proto::api;
 use quoron_tests::{eventually, until};
 use tokio_util::sync::CancellationToken;
 use world::{EXECUTORS, World};
+
+const TIME_TO_RECOVER: Duration = Duration::from_secs(90);
 
 #[derive(Parser)]
 struct Args {
@@ -47,6 +49,9 @@ struct Args {
     /// Fewer runs than this fail the test
     #[arg(long, default_value_t = 5000)]
     runs: usize,
+    /// The nodes' only fault is a power cut of all at once
+    #[arg(long)]
+    blackouts: bool,
     /// Be one of the executors
     #[arg(long, hide = true)]
     record_to: Option<PathBuf>,
@@ -98,7 +103,7 @@ async fn run(args: &Args, mut random: Rng, world: World) -> Verdict {
     load::define_jobs(client, args.jobs, first).await;
     tokio::time::sleep(time::until(first)).await;
 
-    let (nemesis, stop) = (Nemesis::new(&world, args.faults), CancellationToken::new());
+    let (nemesis, stop) = (Nemesis::new(&world, args.faults, args.blackouts), CancellationToken::new());
     let [for_nodes, for_recorders, for_sidecars, for_pauses] = std::array::from_fn(|_| random.fork());
     let faults = async {
         let ((), recorders, sidecars) = tokio::join!(
@@ -121,11 +126,21 @@ async fn run(args: &Args, mut random: Rng, world: World) -> Verdict {
     println!("{} faults in {} s: {dealt:?}", dealt.values().sum::<usize>(), (time::now() - first) / 1000);
 
     let last = time::now() / PERIOD * PERIOD + PERIOD;
-    let leader = eventually("the cluster has recovered", async || {
-        nodes.tidy(&world).await;
-        world.settled_leader(&nodes.members()).await
-    })
-    .await;
+    let recovery = async {
+        loop {
+            nodes.tidy(&world).await;
+            match world.settled_leader(&nodes.members()).await {
+                Some(leader) => return leader,
+                None => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+    };
+    let mut verdict = Verdict::default();
+    let Ok(leader) = tokio::time::timeout(TIME_TO_RECOVER, recovery).await else {
+        verdict.note("no recovery", nodes.members());
+        judge_registers(&notes, &mut verdict);
+        return verdict;
+    };
     account::catch_up(client, last).await;
     println!("recovered and caught up {:.1} s after the last fault", healed.elapsed().as_secs_f64());
     let request = api::SetClusterPausedRequest { paused: true, request_id: unique_id() };
@@ -137,7 +152,7 @@ async fn run(args: &Args, mut random: Rng, world: World) -> Verdict {
         notes.operations.push(Operation { register, began, ended: Instant::now(), written: None, expected: 0, answer });
     }
 
-    let (mut verdict, mut ledger) = (Verdict::default(), Ledger::new(args.jobs, first, last));
+    let mut ledger = Ledger::new(args.jobs, first, last);
     println!("{} due times are in missed spans", account::enter_missed(client, &mut ledger, &mut verdict).await);
     for node in nodes.members() {
         let request = api::TransferLeadershipRequest { to: world::address(node).to_string() };
@@ -152,7 +167,17 @@ async fn run(args: &Args, mut random: Rng, world: World) -> Verdict {
     verdict
 }
 
+fn judge_registers(notes: &Notes, verdict: &mut Verdict) {
+    for register in 0..load::REGISTERS {
+        checker::judge_register(
+            &notes.operations.iter().filter(|it| it.register == register).collect::<Vec<_>>(),
+            verdict,
+        );
+    }
+}
+
 fn judge_records(args: &Args, world: &World, notes: Notes, ledger: Ledger, verdict: &mut Verdict) {
+    judge_registers(&notes, verdict);
     let recorders = EXECUTORS.filter(|host| HOSTS[*host].starts_with('e'));
     let starts =
         recorders.flat_map(|host| recording::read(&world.home.join(format!("{}.starts", HOSTS[host])), host as u8));
@@ -165,12 +190,6 @@ fn judge_records(args: &Args, world: &World, notes: Notes, ledger: Ledger, verdi
         let written = fs::read_to_string(world.home.join(format!("exclusive-{job}"))).unwrap_or_default();
         let tokens: Vec<u64> = written.lines().map(|token| token.parse().unwrap()).collect();
         exclusive_attempts += checker::judge_exclusive(&tokens, verdict);
-    }
-    for register in 0..load::REGISTERS {
-        checker::judge_register(
-            &notes.operations.iter().filter(|it| it.register == register).collect::<Vec<_>>(),
-            verdict,
-        );
     }
     let answered = notes.operations.iter().filter(|it| matches!(it.answer, Answer::Saw { .. }));
     let (writes, reads): (Vec<_>, Vec<_>) = answered.partition(|it| it.written.is_some());

@@ -75,6 +75,7 @@ enum Cure {
 pub struct Nemesis<'a> {
     world: &'a World,
     wanted: usize,
+    has_only_blackouts: bool,
     pub dealt: Mutex<BTreeMap<Fault, usize>>,
 }
 
@@ -118,13 +119,14 @@ async fn pause(random: &mut Rng, millis: std::ops::Range<u64>) {
 }
 
 impl<'a> Nemesis<'a> {
-    pub fn new(world: &'a World, wanted: usize) -> Self {
-        Self { world, wanted, dealt: Mutex::default() }
+    pub fn new(world: &'a World, wanted: usize, has_only_blackouts: bool) -> Self {
+        Self { world, wanted, has_only_blackouts, dealt: Mutex::default() }
     }
 
     fn wants_more(&self) -> bool {
         let dealt = self.dealt.lock();
-        dealt.values().sum::<usize>() < self.wanted || dealt.len() <= ExecutorCutOff as usize
+        dealt.values().sum::<usize>() < self.wanted
+            || (dealt.len() <= ExecutorCutOff as usize && !self.has_only_blackouts)
     }
 
     fn note(&self, fault: Fault, host: usize) {
@@ -162,7 +164,8 @@ impl<'a> Nemesis<'a> {
                     _ => true,
                 };
                 if !deck.iter().any(is_possible) {
-                    let mut fresh: Vec<_> = OF_NODES.into_iter().filter(|fault| !deck.contains(fault)).collect();
+                    let kinds = if self.has_only_blackouts { &[PowerCutOfAll][..] } else { &OF_NODES };
+                    let mut fresh: Vec<_> = kinds.iter().copied().filter(|fault| !deck.contains(fault)).collect();
                     random.shuffle(&mut fresh);
                     deck.extend(fresh);
                 }

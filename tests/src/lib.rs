@@ -11,6 +11,7 @@ mod push;
 mod receiver;
 mod recorder;
 pub mod timings;
+pub mod xxl;
 
 use std::{
     path::{Path, PathBuf},

@@ -14,7 +14,6 @@ use anyhow::{Context, ensure};
 use clap::builder::BoolishValueParser;
 use quoron_common::{
     hosts::{self, Url},
-    process::LogFormat,
     secrets::Secrets,
 };
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
@@ -22,22 +21,17 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 pub use self::runner::serve_if_runner;
 use self::runners::Runners;
 use crate::{
-    Address, Executor, Secret, TlsFiles,
+    Executor,
     executor::{DEFAULT_SLOTS, boxed},
+    options::Cluster,
 };
 
 /// Runs Quoron's jobs on this machine. It dials the cluster, and needs no port of its own.
 #[derive(clap::Parser, Debug)]
 #[command(name = "quoron-executor", version)]
 pub struct Sidecar {
-    /// The cluster's nodes
-    #[arg(long, env = "QUORON_SERVER", value_delimiter = ',', value_name = "HOST:PORT,...", required = true)]
-    server: Vec<Address>,
-    /// Prefer the variable: other users, and jobs, can read a command line
-    #[arg(long, env = "QUORON_TOKEN", hide_env_values = true)]
-    token: Secret,
-    #[arg(long, env = "QUORON_NAMESPACE", default_value = "default")]
-    namespace: String,
+    #[command(flatten)]
+    pub cluster: Cluster,
     #[arg(long, env = "QUORON_GROUP", default_value = "default")]
     group: String,
     /// Unique in the namespace [default: made once from the host's name, and kept in the data directory]
@@ -76,10 +70,6 @@ pub struct Sidecar {
     /// Serve /metrics and /readyz here, without a token
     #[arg(long, env = "QUORON_METRICS_LISTEN", value_name = "IP:PORT")]
     metrics_listen: Option<SocketAddr>,
-    #[arg(long, env = "QUORON_LOG_FORMAT", default_value = "text", ignore_case = true)]
-    pub log_format: LogFormat,
-    #[command(flatten)]
-    tls: TlsFiles,
 }
 
 impl Sidecar {
@@ -92,18 +82,9 @@ impl Sidecar {
         quoron_common::process::allow_many_connections();
         processes::reap_orphans_if_init()?;
 
-        let executor = Executor::new(self.server, self.token)
-            .tls(self.tls)
-            .data_dir(&self.data_dir)?
-            .capacity(self.cpu, self.memory);
+        let executor = self.cluster.executor().data_dir(&self.data_dir)?.capacity(self.cpu, self.memory);
         let executor = self.labels.into_iter().fold(executor, |executor, (name, value)| executor.label(name, value));
-        let mut executor = self
-            .id
-            .into_iter()
-            .fold(executor, Executor::id)
-            .namespace(self.namespace)
-            .group(self.group)
-            .slots(self.slots);
+        let mut executor = self.id.into_iter().fold(executor, Executor::id).group(self.group).slots(self.slots);
 
         if let Some(address) = self.metrics_listen {
             let listener =
@@ -130,8 +111,7 @@ impl Sidecar {
         }
         if let Some(url) = self.forward {
             let client = http::local_client(&url)?;
-            executor.handlers_mut().forward =
-                Some(boxed(move |attempt| http::forward(attempt, client.clone(), url.clone())));
+            executor = executor.any_handler(move |attempt| http::forward(attempt, client.clone(), url.clone()));
         }
         if let Some(url) = self.health_url {
             http::watch_health(url, executor.health()).await?;

@@ -26,23 +26,28 @@ fn key(cluster_id: &str, token: u64) -> Vec<u8> {
     [b"attempt/", cluster_id.as_bytes(), &token.to_be_bytes()].concat()
 }
 
+/// Also returns the id and the lock id that are kept there. A new one takes `new_id`.
+pub fn open_database(path: &Path, new_id: &str) -> io::Result<(sled::Db, [String; 2])> {
+    let config = sled::Config::new().path(path).cache_capacity(256 << 10).segment_size(64 << 10).flush_every_ms(None);
+    let database = config.open().map_err(|error| match error.to_string().contains("could not acquire lock") {
+        true => io::Error::other("another process is using it"),
+        false => error.into(),
+    })?;
+    let kept = |name: &str, new: &[u8]| {
+        database.update_and_fetch(name, |old| Some(old.unwrap_or(new).to_vec())).map(Option::unwrap_or_default)
+    };
+    if kept("format", FORMAT)? != FORMAT {
+        return Err(io::Error::other("a newer release has written it"));
+    }
+    let ids = [kept("id", new_id.as_bytes())?, kept("lock", unique_id().as_bytes())?];
+    database.flush()?;
+    Ok((database, ids.map(|id| String::from_utf8_lossy(&id).into_owned())))
+}
+
 impl Journal {
     /// Also returns the executor's id and lock id, and the entries that are there, with those of the latest cluster last.
     pub fn open(path: &Path, new_id: &str) -> io::Result<(Self, [String; 2], Vec<JournalEntry>)> {
-        let config =
-            sled::Config::new().path(path).cache_capacity(256 << 10).segment_size(64 << 10).flush_every_ms(None);
-        let database = config.open().map_err(|error| match error.to_string().contains("could not acquire lock") {
-            true => io::Error::other("another process is using it"),
-            false => error.into(),
-        })?;
-        let kept = |name: &str, new: &[u8]| {
-            database.update_and_fetch(name, |old| Some(old.unwrap_or(new).to_vec())).map(Option::unwrap_or_default)
-        };
-        if kept("format", FORMAT)? != FORMAT {
-            return Err(io::Error::other("a newer release has written it"));
-        }
-        let ids = [kept("id", new_id.as_bytes())?, kept("lock", unique_id().as_bytes())?];
-        database.flush()?;
+        let (database, ids) = open_database(path, new_id)?;
         let entries = database.scan_prefix("attempt/").values().map(|value| Ok(JournalEntry::decode(&*value?)?));
         let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
         let latest = database.get("cluster")?.unwrap_or_default();
@@ -50,7 +55,7 @@ impl Journal {
 
         let (writes, queue) = mpsc::channel(QUEUED_WRITES);
         std::thread::Builder::new().name("journal".to_owned()).spawn(move || keep_writing(&database, queue))?;
-        Ok((Self(writes), ids.map(|id| String::from_utf8_lossy(&id).into_owned()), entries))
+        Ok((Self(writes), ids, entries))
     }
 
     pub async fn write_and_flush(&self, entry: JournalEntry) -> Result<(), String> {

@@ -8,8 +8,8 @@ use std::{fs, io, os::unix::fs::DirBuilderExt, path::Path};
 
 use quoron_proto::store::JournalEntry;
 
-pub use self::output::Output;
 use self::{journal::Journal, outputs::Outputs};
+pub use self::{journal::open_database, output::Output};
 
 pub struct Storage {
     pub id: String,

@@ -49,6 +49,9 @@ quoron token create deploy --role operator --namespaces billing --ttl 90d
 quoron token list
 quoron token revoke deploy
 quoron audit clean-logs
+quoron import crontab /etc/crontab /etc/cron.d/backups --timezone Europe/Berlin
+quoron import xxl-job xxl_job_info.tsv xxl_job_group.tsv --timezone Asia/Shanghai
+quoron import cronjob cronjobs.yaml --timezone UTC
 quoron next '0 2 * * MON-FRI' --timezone Asia/Shanghai
 quoron bench --jobs 1000 --duration 20s
 quoron completions bash

@@ -11,8 +11,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{
-    apply, audit, bench, channel, cluster, dev, executor, health, instance, job, missed, namespace, next, run, server,
-    token,
+    apply, audit, bench, channel, cluster, dev, executor, health, import, instance, job, missed, namespace, next, run,
+    server, token,
 };
 use session::Options;
 
@@ -70,6 +70,9 @@ enum Command {
     Token(token::Command),
     /// List who changed or triggered what
     Audit(audit::Args),
+    /// Print another scheduler's jobs as a job file. It needs no server
+    #[command(subcommand)]
+    Import(import::Command),
     /// Print when a cron line fires. It needs no server
     Next(next::Args),
     /// Measure a running cluster with jobs that do nothing
@@ -122,6 +125,7 @@ fn execute(command: Command, options: &Options) -> anyhow::Result<()> {
             Command::Health(args) => health::run(args, options).await,
             Command::Token(command) => token::run(command, &options.connect()?).await,
             Command::Audit(args) => audit::run(args, &options.connect()?).await,
+            Command::Import(command) => import::run(&command),
             Command::Next(args) => next::run(&args, options.output),
             Command::Bench(args) => bench::run(args, &options.connect()?).await,
             Command::Completions { shell } => {

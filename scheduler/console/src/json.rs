@@ -102,8 +102,11 @@ async fn authenticate(grpc: Grpc, headers: &HeaderMap) -> Result<Services<Grpc>,
     });
     let missing = || Status::unauthenticated("the call has no token; send the header `authorization: Bearer TOKEN`");
     let services = Services::new(grpc, &secret.ok_or_else(missing)?);
-    services.auth().get_own_token(api::GetOwnTokenRequest {}).await?;
-    Ok(services)
+    match services.auth().get_own_token(api::GetOwnTokenRequest {}).await {
+        // An executor's token is refused this, but is valid.
+        Err(status) if status.code() != tonic::Code::PermissionDenied => Err(status),
+        _ => Ok(services),
+    }
 }
 
 fn traced<M>(message: M, headers: &HeaderMap) -> tonic::Request<M> {

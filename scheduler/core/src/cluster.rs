@@ -16,6 +16,7 @@ pub(crate) enum Feature {
     Tokens,
     ExclusiveJobs,
     Channels,
+    Gateways,
 }
 
 /// A node's or a cluster's id, as users see it.
@@ -33,6 +34,7 @@ impl State {
             Feature::Tokens => (2, "tokens"),
             Feature::ExclusiveJobs => (2, "exclusive jobs"),
             Feature::Channels => (2, "channels"),
+            Feature::Gateways => (2, "gateways"),
         };
         if self.cluster.version >= needed {
             return Ok(());

@@ -14,7 +14,7 @@ use crate::{
     policy::{GroupId, Needs, Work},
 };
 
-/// The fields up to `times_set_aside` are those of [`store::Executor`]. The rest are derived.
+/// The fields up to `inherited_through` are those of [`store::Executor`]. The rest are derived.
 pub struct Executor {
     pub uid: u64,
     pub registration: api::Register,
@@ -26,6 +26,7 @@ pub struct Executor {
     pub failures: u32,
     pub set_aside_until: Millis,
     pub times_set_aside: u32,
+    pub inherited_through: u64,
     pub group: GroupId,
     /// A digest of its id.
     pub hash: u64,
@@ -60,6 +61,7 @@ impl Executor {
             failures: record.failures,
             set_aside_until: record.set_aside_until,
             times_set_aside: record.times_set_aside,
+            inherited_through: record.inherited_through,
             reserved: Amount::default(),
             attempts: BTreeMap::new(),
             stopping: BTreeSet::new(),
@@ -78,6 +80,7 @@ impl Executor {
             failures: self.failures,
             set_aside_until: self.set_aside_until,
             times_set_aside: self.times_set_aside,
+            inherited_through: self.inherited_through,
         }
     }
 

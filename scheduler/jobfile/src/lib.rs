@@ -2,6 +2,7 @@
 //!
 //! The message's descriptor drives both directions, so a new field of the API is a new key of the file.
 
+pub mod import;
 mod read;
 mod tree;
 mod write;
@@ -47,9 +48,7 @@ pub fn load(paths: &[PathBuf], namespace: &str) -> anyhow::Result<Documents> {
     let (mut documents, mut faults, mut seen) = (Documents::default(), Vec::new(), HashMap::new());
     let paths = paths.iter().map(|path| files_in(path)).collect::<anyhow::Result<Vec<_>>>()?.concat();
     for path in &paths {
-        let text =
-            if path == Path::new("-") { std::io::read_to_string(std::io::stdin()) } else { fs::read_to_string(path) };
-        parse(&text.with_context(|| format!("cannot read {}", path.display()))?, namespace, |document| {
+        parse(&read_file(path)?, namespace, |document| {
             let (line, document) = match document {
                 Ok(document) => document,
                 Err(Fault { line, cause }) => return faults.push(format!("{}:{line}: {cause}", path.display())),
@@ -84,6 +83,13 @@ pub fn load(paths: &[PathBuf], namespace: &str) -> anyhow::Result<Documents> {
         bail!("the files hold no job");
     }
     Ok(documents)
+}
+
+/// `-` is standard input.
+pub fn read_file(path: &Path) -> anyhow::Result<String> {
+    let text =
+        if path == Path::new("-") { std::io::read_to_string(std::io::stdin()) } else { fs::read_to_string(path) };
+    text.with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn files_in(path: &Path) -> anyhow::Result<Vec<PathBuf>> {

@@ -54,10 +54,21 @@ impl Node {
         }
     }
 
+    /// None unless it is a map.
+    pub fn entries(&self) -> &[Entry] {
+        if let Value::Map(entries) = &self.value { entries } else { &[] }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.entries().iter().find(|entry| entry.key.eq_ignore_ascii_case(key)).map(|entry| &entry.node)
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        if let Value::Text(text) = &self.value { Some(text) } else { None }
+    }
+
     pub fn text_at(&self, key: &str) -> Option<&str> {
-        let Value::Map(entries) = &self.value else { return None };
-        let entry = entries.iter().find(|entry| entry.key.eq_ignore_ascii_case(key))?;
-        if let Value::Text(text) = &entry.node.value { Some(text) } else { None }
+        self.get(key)?.text()
     }
 
     /// The line of the key that a dotted path names, or of as much of the path as exists.

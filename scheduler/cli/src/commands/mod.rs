@@ -8,6 +8,7 @@ pub mod cluster;
 pub mod dev;
 pub mod executor;
 pub mod health;
+pub mod import;
 pub mod instance;
 pub mod job;
 pub mod missed;

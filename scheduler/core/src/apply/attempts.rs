@@ -55,7 +55,7 @@ impl State {
         self.end_attempt(executor, result);
     }
 
-    fn end_attempt(&mut self, executor: u64, result: api::AttemptResult) -> Option<()> {
+    pub(super) fn end_attempt(&mut self, executor: u64, result: api::AttemptResult) -> Option<()> {
         let (token, now) = (result.token, self.now());
         let place = self.executors.get(&executor)?.attempts.get(&token)?.place;
         let (uid, needs, has_timeout, (outcome, next)) =

@@ -72,7 +72,18 @@ impl State {
         let policy = &instance.definition.policy;
         let share = if policy.finish_within == 0 { 0 } else { executor.at_once(&policy.needs) };
         let executor_id = executor.registration.id.clone();
-        let attempt = store::Attempt { token, executor: uid, executor_id, started: now, share, ..Default::default() };
+        let has_sibling = executor.registration.is_gateway
+            && self.jobs.get(instance.job)?.running > 0
+            && executor.attempts.values().rev().any(|held| held.job == instance.job);
+        let attempt = store::Attempt {
+            token,
+            executor: uid,
+            executor_id,
+            started: now,
+            share,
+            has_sibling,
+            ..Default::default()
+        };
         let (job_uid, timeout, deadline, route) = (instance.job, policy.timeout, policy.deadline, policy.route);
         let job = self.jobs.get_mut(job_uid)?;
         job.count_start(policy.start_interval, now);

@@ -18,6 +18,13 @@ impl State {
         if record.replaced_incarnation == register.incarnation {
             return Err(Rejection::AlreadyExists(replaced_message(&register.id)));
         }
+        self.check_gateway(&register)?;
+        let is_new_process = known.map_or(last_token == 0, |it| it.registration.incarnation != register.incarnation);
+        let inherits = register.is_gateway && is_new_process && known.is_none_or(|it| it.registration.is_gateway);
+        let adopts_all = inherits && known.is_none();
+        if inherits {
+            record.inherited_through = self.counters.token;
+        }
         if let Some(known) = known {
             let restarted = known.registration.incarnation != register.incarnation;
             let regrouped = known.registration.group != register.group;
@@ -27,8 +34,9 @@ impl State {
                 (record.failures, record.set_aside_until, record.times_set_aside) = (0, 0, 0);
             }
             // What follows `last_token` never reached this incarnation, and is sent again.
-            let is_gone =
-                |token: &u64| regrouped || ((restarted || *token <= last_token) && held.binary_search(token).is_err());
+            let is_gone = |token: &u64| {
+                regrouped || (((restarted && !inherits) || *token <= last_token) && held.binary_search(token).is_err())
+            };
             let gone: Vec<u64> = known.attempts.keys().copied().filter(is_gone).collect();
             self.check_takeover(known, &register, &gone)?;
             let undelivered = known
@@ -60,6 +68,9 @@ impl State {
         // It may have come back in another group, or without a handler.
         left.into_iter().for_each(|group| self.fail_stranded_shards(group));
 
+        if adopts_all {
+            self.adopt_all_orphans(uid);
+        }
         let mut stale_tokens = held;
         stale_tokens.retain(|token| {
             let is_current = self.executors.get(&uid).is_some_and(|executor| executor.attempts.contains_key(token));

@@ -13,6 +13,7 @@ mod dispatch;
 pub(crate) mod executors;
 mod fire;
 pub(crate) mod gate;
+mod gateways;
 mod instances;
 mod jobs;
 pub(crate) mod ledger;
@@ -124,6 +125,7 @@ impl State {
             Action::SetHealth(set) => self.set_health(set)?,
             Action::Deregister(deregister) => self.deregister(&deregister)?,
             Action::Report(report) => self.report(report),
+            Action::GatewayReport(report) => return Ok(Some(self.report_for_gateways(report))),
             Action::CreateToken(create) => return self.create_token(create).map(Some),
             Action::RevokeToken(revoke) => return self.revoke_token(&revoke).map(Some),
             Action::RemoveNode(id) => return Ok(Some(self.remove_node(id))),

@@ -57,7 +57,7 @@ pub fn check_reports(reports: &mut api::Reports) {
 }
 
 /// Cuts a result down to what is kept. Outputs that could not be passed on make it a failure that says so.
-fn check_result(result: &mut api::AttemptResult) {
+pub fn check_result(result: &mut api::AttemptResult) {
     if let Err(Invalid { field, cause }) = check_params(&result.outputs) {
         quoron_common::fail_for_outputs(result, &format!("{}: {cause}", field.replacen("params", "outputs", 1)));
     }

@@ -16,7 +16,7 @@ use quoron_proto::api;
 
 pub use self::{
     channel::check_channel,
-    executor::{check_heartbeat, check_registration, check_reports},
+    executor::{check_heartbeat, check_registration, check_reports, check_result},
     job::{check_group, check_job, timing_of},
     trigger::check_trigger,
 };

@@ -11,6 +11,7 @@ use quoron_proto::api;
 use crate::{
     InstanceId, Rejection, State,
     apply::executors::replaced_message,
+    executor::Executor,
     model::{Place, shard_range},
     params,
 };
@@ -49,7 +50,7 @@ impl Outbox {
             if bytes > MESSAGE_BYTES || response.assignments.len() == ASSIGNMENTS_IN_A_MESSAGE {
                 break;
             }
-            let (assignment, size) = assignment(state, token, held.place).ok_or(Rejection::Stale)?;
+            let (assignment, size) = assignment(state, executor, token, held.place).ok_or(Rejection::Stale)?;
             response.assignments.push(assignment);
             bytes += size;
             self.sent_through = token;
@@ -63,7 +64,7 @@ impl Outbox {
 }
 
 /// With a bound on the part of its size that users control.
-fn assignment(state: &State, token: u64, place: Place) -> Option<(api::Assignment, usize)> {
+fn assignment(state: &State, executor: &Executor, token: u64, place: Place) -> Option<(api::Assignment, usize)> {
     let instance = state.instances.get(place.serial)?;
     let shard = instance.shards.get(place.shard as usize)?;
     let mut job = instance.definition.spec();
@@ -92,6 +93,12 @@ fn assignment(state: &State, token: u64, place: Place) -> Option<(api::Assignmen
         kill_grace: job.kill_grace,
         exclusive: job.exclusive,
         traceparent: instance.extras.as_ref().map(|extras| extras.traceparent.clone()).unwrap_or_default(),
+        gateway: shard.attempts.last().filter(|_| executor.registration.is_gateway).map(|attempt| api::GatewayFacts {
+            job_uid: instance.job,
+            start_time: to_timestamp(attempt.started),
+            has_sibling: attempt.has_sibling,
+            inherited: token <= executor.inherited_through,
+        }),
         handler: job.handler,
         command: job.command,
         argv: job.argv,

@@ -12,12 +12,13 @@ use crate::{State, executor::Executor};
 impl State {
     /// In order of id, from the one after `after`.
     pub fn list_executors(&self, namespace: &str, after: &str) -> impl Iterator<Item = api::Executor> {
+        self.executors_in(namespace, after).map(Executor::view)
+    }
+
+    pub(crate) fn executors_in(&self, namespace: &str, after: &str) -> impl Iterator<Item = &Executor> {
         let range = PathRange::new(namespace, "", after);
         let paths = self.index.executor_paths.range::<str, _>(range.bounds());
-        paths
-            .take_while(move |(path, _)| range.contains(path))
-            .filter_map(|(_, uid)| self.executors.get(uid))
-            .map(Executor::view)
+        paths.take_while(move |(path, _)| range.contains(path)).filter_map(|(_, uid)| self.executors.get(uid))
     }
 
     /// Each executor's uid, id and health.

@@ -4,6 +4,7 @@
 
 mod dependencies;
 mod executors;
+mod gateways;
 mod jobs;
 mod ledger;
 mod limits;

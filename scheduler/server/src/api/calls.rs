@@ -76,9 +76,9 @@ macro_rules! from_reply {
     )*};
 }
 
-from_reply!(Job => api::Job, Applied => api::ApplyJobsResponse, Instance => api::Instance, Triggered => store::Triggered, Runs => api::RunsMade, Namespace => api::Namespace, Executor => api::Executor, CreatedToken => store::CreateToken, Token => api::Token, Removed => api::RemoveNodeResponse, Channel => api::ChannelStatus);
+from_reply!(Job => api::Job, Applied => api::ApplyJobsResponse, Instance => api::Instance, Triggered => store::Triggered, Runs => api::RunsMade, Namespace => api::Namespace, Executor => api::Executor, CreatedToken => store::CreateToken, Token => api::Token, Removed => api::RemoveNodeResponse, Channel => api::ChannelStatus, Reported => api::ReportResultsResponse);
 
-fn unpack<R: FromReply>(outcome: quoron_core::Outcome) -> Result<R, Status> {
+pub fn unpack<R: FromReply>(outcome: quoron_core::Outcome) -> Result<R, Status> {
     let result = outcome.map_err(to_status)?.result.and_then(R::from_reply);
     result.ok_or_else(|| Status::internal("the command gave a reply of the wrong kind"))
 }

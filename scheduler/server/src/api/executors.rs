@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use quoron_common::or_default;
+use quoron_core::spec;
 use quoron_proto::{
     api::{self, executor_service_server::ExecutorService},
-    store::command::Action,
+    store::{self, command::Action},
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{
     Api,
-    calls::identify,
+    calls::{identify, unpack},
     paging::{page_size, take_page},
     scope::{admit, token_of},
 };
@@ -25,6 +26,16 @@ impl ExecutorService for Api {
     async fn work(&self, request: Request<Streaming<api::WorkRequest>>) -> Result<Response<Self::WorkStream>, Status> {
         let leading = self.0.leading().await?;
         Ok(Response::new(open_session(Arc::clone(&self.0), leading, token_of(&request)?, request.into_inner())))
+    }
+
+    async fn report_results(
+        &self,
+        request: Request<api::ReportResultsRequest>,
+    ) -> Result<Response<api::ReportResultsResponse>, Status> {
+        let (token_name, mut request) = (token_of(&request)?.name.clone(), admit(request)?);
+        request.results.iter_mut().for_each(spec::check_result);
+        let report = Action::GatewayReport(store::GatewayReport { token_name, request: Some(request) });
+        unpack(self.0.leading().await?.propose(report.into()).await?).map(Response::new)
     }
 
     async fn list_executors(

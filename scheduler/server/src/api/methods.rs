@@ -28,7 +28,7 @@ pub struct Method {
 /// A method that is not listed needs the cluster's admin, so nothing is open by oversight.
 fn access_to(method: &str) -> Access {
     match method {
-        "Work" | "WatchLeadership" => Access::Namespace(Executor),
+        "Work" | "WatchLeadership" | "ReportResults" => Access::Namespace(Executor),
         "GetJob" | "ListJobs" | "ListGroups" | "ListMissedSpans" | "GetInstance" | "ListInstances" | "ReadOutput"
         | "WatchInstances" | "ListExecutors" | "GetNamespace" | "ListAuditEvents" | "GetClusterStatus"
         | "ListChannels" | "ListNamespaces" | "GetOverview" | "GetOwnToken" => Access::Namespace(Viewer),

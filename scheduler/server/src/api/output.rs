@@ -79,8 +79,10 @@ impl Reader {
         loop {
             let job = InstanceId::parse(&self.request.id).map_or("", |id| id.job);
             let source = self.api.0.state.read().await.output_source(&self.request.namespace, job, attempt);
+            let (token, offset) = (attempt.fencing_token, self.request.offset);
+            let wanted = api::ReadOutput { token, offset, start_time: attempt.start_time, request: 0 };
             let chunk = match source {
-                Some(executor) => self.leading.read_output(executor, attempt.fencing_token, self.request.offset).await,
+                Some(executor) => self.leading.read_output(executor, wanted).await,
                 None => None,
             };
             match chunk.filter(|chunk| !chunk.missing) {

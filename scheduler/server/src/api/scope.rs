@@ -29,7 +29,7 @@ scoped!(
     ListGroupsRequest, TriggerJobRequest, BatchTriggerJobRequest, ListMissedSpansRequest, ReplayJobRequest,
     BackfillJobRequest, CancelBackfillRequest, GetInstanceRequest, ListInstancesRequest, CancelInstanceRequest,
     RetryInstanceRequest, ReadOutputRequest, WatchInstancesRequest, ListExecutorsRequest, DrainExecutorRequest,
-    ListAuditEventsRequest, GetOverviewRequest, ListChannelsRequest, TestChannelRequest, DeleteChannelRequest
+    ListAuditEventsRequest, GetOverviewRequest, ReportResultsRequest, ListChannelsRequest, TestChannelRequest, DeleteChannelRequest
     => |it| [&*it.namespace]
 );
 scoped!(CreateJobRequest, UpdateJobRequest => |it| [it.job.as_ref().map_or("", |job| &job.namespace)]);

@@ -36,8 +36,7 @@ struct Lease {
 
 /// A request for a part of an attempt's output, on its way to the stream of the executor that has it.
 pub struct OutputRequest {
-    pub token: u64,
-    pub offset: u64,
+    pub wanted: api::ReadOutput,
     pub reply: oneshot::Sender<api::OutputChunk>,
 }
 

@@ -52,11 +52,11 @@ impl Leading {
     }
 
     /// Asks an executor for a part of an attempt's output. `None` if it does not answer.
-    pub async fn read_output(&self, executor: u64, token: u64, offset: u64) -> Option<api::OutputChunk> {
+    pub async fn read_output(&self, executor: u64, wanted: api::ReadOutput) -> Option<api::OutputChunk> {
         let requests = self.leases.lock().output_requests(executor)?;
         let (reply, chunk) = oneshot::channel();
         let asked = async {
-            requests.send(OutputRequest { token, offset, reply }).await.ok()?;
+            requests.send(OutputRequest { wanted, reply }).await.ok()?;
             chunk.await.ok()
         };
         tokio::time::timeout(OUTPUT_PATIENCE, asked).await.ok()?

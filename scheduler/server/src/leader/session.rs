@@ -61,6 +61,8 @@ async fn serve(
     if register.cluster_id != cluster_id {
         (register.last_token, register.held_tokens) = (0, Vec::new());
     }
+    // Those who stand by ask again and again, which must cost no commit.
+    node.state.read().await.check_gateway(&register).map_err(to_status)?;
     let reply = leading.propose(Action::Register(Box::new(register.clone())).into()).await?.map_err(to_status)?;
     let Some(reply::Result::Registered(registered)) = reply.result else { return Err(lost_leadership()) };
     let (ask_for_output, output_requests) = mpsc::channel(1);
@@ -171,12 +173,12 @@ impl Session<'_> {
     /// Passes requests for output on, one at a time, so that readers cannot crowd out the executor's work.
     async fn relay(&self, mut requests: mpsc::Receiver<OutputRequest>) -> Result<(), Status> {
         let mut request = 0;
-        while let Some(OutputRequest { token, offset, mut reply }) = requests.recv().await {
+        while let Some(OutputRequest { wanted, mut reply }) = requests.recv().await {
             request += 1;
             let (answer, answered) = oneshot::channel();
             *self.awaited_output.lock() = Some((request, answer));
             self.send(api::WorkResponse {
-                read_output: Some(api::ReadOutput { request, token, offset }),
+                read_output: Some(api::ReadOutput { request, ..wanted }),
                 ..Default::default()
             })
             .await?;
