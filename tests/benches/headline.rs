@@ -4,10 +4,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
-use std::{collections::BTreeMap, process::Stdio, time::Duration};
+use std::process::Stdio;
 
 use quoron_common::time::{self, SECOND};
-use quoron_tests::{Cluster, Process, Recorder, until};
+use quoron_tests::{Cluster, Process, failover};
 use rustix::process::Signal;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -17,9 +17,9 @@ const TRIALS: usize = 20;
 async fn main() {
     for case in quoron_tests::cases(&["1000x20", "10000x20", "50000x60", "100000x60", "kill", "freeze", "stop"]) {
         match (&*case, case.split_once('x')) {
-            ("kill", _) => failover(Signal::KILL, "kill").await,
-            ("freeze", _) => failover(Signal::STOP, "freeze").await,
-            ("stop", _) => failover(Signal::TERM, "stop").await,
+            ("kill", _) => failover(&mut Cluster::start(3).await, Signal::KILL, "kill", TRIALS).await,
+            ("freeze", _) => failover(&mut Cluster::start(3).await, Signal::STOP, "freeze", TRIALS).await,
+            ("stop", _) => failover(&mut Cluster::start(3).await, Signal::TERM, "stop", TRIALS).await,
             (_, Some((jobs, seconds))) => steady(jobs.parse().unwrap(), seconds.parse().unwrap()).await,
             _ => panic!("{case} is not JOBSxSECONDS, kill, freeze or stop"),
         }
@@ -56,48 +56,4 @@ async fn steady(jobs: i64, seconds: i64) {
     }
     let figures: serde_json::Value = serde_json::from_slice(&bench.wait_with_output().await.unwrap().stdout).unwrap();
     println!("{figures} node_cpu_us_per_run={micros:.1} largest_node_mb={megabytes:.0}");
-}
-
-/// Takes the leader away, at a random moment, under 100 jobs that are due every 100 ms.
-async fn failover(signal: Signal, name: &str) {
-    let mut cluster = Cluster::start(3).await;
-    let recorder = Recorder::start(cluster.executor().slots(1000)).await;
-    cluster
-        .apply(
-            &(0..100)
-                .map(|job| format!("--- {{name: job-{job}, every: 100ms, handler: record}}\n"))
-                .collect::<String>(),
-        )
-        .await;
-    let (mut worst, mut due_times) = (Vec::new(), BTreeMap::<String, Vec<i64>>::new());
-    for _ in 0..TRIALS {
-        tokio::time::sleep(Duration::from_millis(fastrand::u64(500..1500))).await;
-        let leader = cluster.leader().await;
-        cluster.nodes[leader].signal(signal);
-        tokio::time::sleep(Duration::from_secs(2)).await;
-        recorder.catch_up("job-99").await;
-        if signal != Signal::STOP {
-            cluster.nodes[leader].exit().await;
-            cluster.restart(leader);
-        } else {
-            cluster.nodes[leader].signal(Signal::CONT);
-        }
-        until("the node is back", async || {
-            cluster.status_from(leader).await.is_some_and(|it| !it.leader.is_empty() && it.nodes[leader].lag < 5)
-        })
-        .await;
-        let runs = recorder.take();
-        worst.push(runs.iter().map(|run| run.started - run.scheduled).max().unwrap());
-        runs.into_iter().for_each(|run| due_times.entry(run.assignment.job).or_default().push(run.scheduled));
-    }
-    let steps: Vec<i64> =
-        due_times.values().flat_map(|times| times.windows(2).map(|pair| (pair[1] - pair[0]) / 100)).collect();
-    let (lost, doubled) =
-        (steps.iter().map(|step| (step - 1).max(0)).sum::<i64>(), steps.iter().filter(|step| **step < 1).count());
-    worst.sort_unstable();
-    let (median, max) = (worst[TRIALS / 2], worst[TRIALS - 1]);
-    println!(
-        "{name}: trials={TRIALS} runs={} lost={lost} doubled={doubled} worst_lateness_ms median={median} max={max}",
-        steps.len() + due_times.len()
-    );
 }

@@ -42,6 +42,8 @@ pub fn free_address() -> Address {
 
 pub struct Cluster {
     pub addresses: Vec<Address>,
+    /// Where the first nodes listen, if a relay has their addresses.
+    pub listening: Vec<Address>,
     pub nodes: Vec<Process>,
     pub client: Client,
     /// For nodes that start from now on.
@@ -75,6 +77,7 @@ impl Cluster {
     pub fn prepare(flags: &[&str]) -> Self {
         Self {
             addresses: Vec::new(),
+            listening: Vec::new(),
             nodes: Vec::new(),
             client: Client::new(&[], &ROOT_TOKEN.parse().unwrap(), &Default::default()),
             flags: flags.iter().map(ToString::to_string).collect(),
@@ -141,10 +144,11 @@ impl Cluster {
             "server",
             "--stop-with-stdin",
             "--listen",
-            &self.addresses[node].to_string(),
+            &self.listening.get(node).unwrap_or(&self.addresses[node]).to_string(),
             "--peers",
             &self.servers(),
         ]);
+        command.envs(self.listening.get(node).map(|_| ("QUORON_ADVERTISE", self.addresses[node].to_string())));
         command.args(["--data-dir", &format!("node-{node}")]).args(&self.flags);
         command.env("QUORON_CLUSTER_SECRET", CLUSTER_SECRET);
         command.env("QUORON_ROOT_TOKEN", ROOT_TOKEN).env("QUORON_EXECUTOR_TOKEN", EXECUTOR_TOKEN);

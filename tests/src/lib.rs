@@ -5,6 +5,7 @@
 mod authority;
 mod browser;
 mod cluster;
+mod failover;
 mod process;
 mod proxy;
 mod push;
@@ -21,6 +22,7 @@ use std::{
 pub use authority::Authority;
 pub use browser::Browser;
 pub use cluster::{CLUSTER_SECRET, COMMANDS, Cluster, EXECUTOR_TOKEN, ROOT_TOKEN, SMALL_LOG, free_address};
+pub use failover::failover;
 pub use process::{Output, Process, binary, command};
 pub use proxy::Proxy;
 pub use push::push;
