@@ -121,3 +121,19 @@ async fn it_needs_its_token_keeps_to_its_networks_and_sends_scripts_only_if_allo
     let run = executor.nth("/run", 0).await;
     assert!(run["glueType"] == "GLUE_PYTHON" && run["glueSource"] == "print(1)", "{run}");
 }
+
+#[tokio::test]
+async fn executors_that_differ_by_path_are_two_and_a_cancel_without_grace_still_kills() {
+    let (cluster, executor) = (Cluster::start(1).await, FakeExecutor::start().await);
+    let bridge = Bridge::start(&cluster, &[]).await;
+    bridge.register(&executor.url).await;
+    cluster.apply("{name: a, group: my-app, handler: work, kill_grace: 0s}").await;
+    let id = cluster.trigger("a").await;
+    let job_id = executor.nth("/run", 0).await["jobId"].clone();
+    assert!(job_id.as_u64() > Some(1_000_000), "an id of XXL-JOB's own admin: {job_id}");
+    cluster.cli(&format!("instance cancel {id}")).await.ok();
+    assert_eq!(executor.nth("/kill", 0).await["jobId"], job_id);
+
+    bridge.register(&format!("{}other/", executor.url)).await;
+    until("both are there", async || cluster.executors().await.len() == 2).await;
+}

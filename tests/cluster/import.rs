@@ -124,7 +124,7 @@ async fn cronjobs_keep_their_schedules_policies_and_deadlines() {
         "deadline: 1h",
         "group: postgres",
         r#"command: [vacuumdb, "--dbname=orders", "$(DATABASE)"]"#,
-        "env: {DATABASE: orders, PGPASSWORD: {secret: password}}",
+        "env: {DATABASE: orders, PGPASSWORD: {secret: database.password}}",
         "retry: {attempts: 3, max_backoff: 6m}",
     ];
     check(
@@ -142,4 +142,29 @@ async fn cronjobs_keep_their_schedules_policies_and_deadlines() {
         ],
     )
     .await;
+}
+
+#[tokio::test]
+async fn what_only_looks_alike_stays_apart_and_what_cannot_work_is_said() {
+    let cluster = Cluster::start(1).await;
+    let piped =
+        async |kind: &str, text: &str| cluster.cli_with_input(&format!("import {kind} - --timezone UTC"), text).await;
+    let batch = "id\tapp_name\tjob_cron\texecutor_param\texecutor_handler\n1\ta\t0 0 * * * ?\t\"a\",\"b\r\\nc\th\n2\ta\t0 0 * * * ?\t\tg\r\n";
+    let file = piped("xxl-job", batch).await.ok();
+    assert!(file.contains(r#"{param: "\"a\",\"b\nc"}"#) && file.contains("handler: g\n"), "{file}");
+
+    let Output { stdout, stderr, .. } =
+        piped("crontab", "@daily -n a 2>&1 && curl 'b?c&d'\n@daily pgrep e || e &\n").await;
+    assert!(
+        stdout.contains("cd; a 2>&1") && stderr.lines().count() == 1 && stderr.contains(":2: whatever it leaves"),
+        "{stderr}"
+    );
+
+    let manifest = |image| {
+        format!(
+            "---\nspec: {{schedule: '@daily', jobTemplate: {{spec: {{template: {{spec: {{containers: [{{image: '{image}'}}]}}}}}}}}}}\n"
+        )
+    };
+    let file = piped("cronjob", &["a/app:1", "b/app:1", "a/app:1"].map(manifest).concat()).await.ok();
+    assert_eq!(Vec::from_iter(file.lines().filter_map(|line| line.strip_prefix("group: "))), ["app", "app-2", "app"]);
 }

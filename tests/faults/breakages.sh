@@ -50,4 +50,4 @@ break_guard "the executor's duplicate check" executor/src/book.rs 'assignment.to
 flags+=(--blackouts --faults 20 --runs 1000)
 expect "with every guard, under power cuts" "no violation"
 break_guard "the log's sync" scheduler/server/src/storage/log.rs 'log.flush(true, Some(Flushed(callback, timer)))' \
-  'log.flush(false, Some(Flushed(callback, timer)))' 'lost|stale read|write lost'
+  'log.flush(false, Some(Flushed(callback, timer)))' 'lost|stale read|write lost|no recovery'

@@ -148,11 +148,21 @@ pub async fn pause_and_resume(client: &Client, mut random: Rng, stop: &Cancellat
         .await;
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
+}
+
+/// Returns the first job that the cluster no longer knows.
+pub async fn resume_all(client: &Client) -> Result<(), String> {
     for job in 0..PAUSED_JOBS {
         let request = api::ResumeJobRequest { name: format!("job-{job}"), ..Default::default() };
-        quoron_tests::until("the job is resumed", async || {
-            call!(client, jobs.resume_job, request.clone()).await.is_ok()
-        })
-        .await;
+        let is_known = quoron_tests::eventually("the job is resumed", async || {
+            match call!(client, jobs.resume_job, request.clone()).await {
+                Ok(_) => Some(true),
+                Err(status) => (status.code() == Code::NotFound).then_some(false),
+            }
+        });
+        if !is_known.await {
+            return Err(request.name);
+        }
     }
+    Ok(())
 }

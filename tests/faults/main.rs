@@ -125,7 +125,6 @@ async fn run(args: &Args, mut random: Rng, world: World) -> Verdict {
     let dealt = nemesis.dealt.lock().clone();
     println!("{} faults in {} s: {dealt:?}", dealt.values().sum::<usize>(), (time::now() - first) / 1000);
 
-    let last = time::now() / PERIOD * PERIOD + PERIOD;
     let recovery = async {
         loop {
             nodes.tidy(&world).await;
@@ -141,6 +140,12 @@ async fn run(args: &Args, mut random: Rng, world: World) -> Verdict {
         judge_registers(&notes, &mut verdict);
         return verdict;
     };
+    if let Err(job) = load::resume_all(client).await {
+        verdict.note("write lost", job);
+        judge_registers(&notes, &mut verdict);
+        return verdict;
+    }
+    let last = time::now() / PERIOD * PERIOD + PERIOD;
     account::catch_up(client, last).await;
     println!("recovered and caught up {:.1} s after the last fault", healed.elapsed().as_secs_f64());
     let request = api::SetClusterPausedRequest { paused: true, request_id: unique_id() };

@@ -4,7 +4,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use quoron_common::{LEASE, time};
-use tokio::{sync::RwLock, time::Instant};
+use tokio::{
+    sync::{RwLock, watch},
+    time::Instant,
+};
 
 use super::{
     Shared,
@@ -13,7 +16,7 @@ use super::{
     run,
     wire::{Call, SUCCESS, to_text},
 };
-use crate::{Health, executor::boxed};
+use crate::{Health, Status, executor::boxed};
 
 /// Executors register every 30 seconds.
 const REGISTRATION_LIFE: Duration = Duration::from_secs(90);
@@ -37,7 +40,10 @@ struct Standing {
     last_answer: Instant,
     /// When its process was last found to be gone.
     last_death: Option<Instant>,
+    last_failure: Option<Instant>,
+    last_end_of_a_sibling: Option<Instant>,
     health: Option<Health>,
+    status: Option<watch::Receiver<Status>>,
 }
 
 impl Member {
@@ -47,7 +53,10 @@ impl Member {
             registered_until: now + REGISTRATION_LIFE,
             last_answer: now,
             last_death: None,
+            last_failure: None,
+            last_end_of_a_sibling: None,
             health: None,
+            status: None,
         });
         Self {
             shared,
@@ -77,11 +86,29 @@ impl Member {
         self.standing.lock().last_death > Some(time)
     }
 
+    pub fn has_failed_since(&self, time: Instant) -> bool {
+        self.standing.lock().last_failure > Some(time)
+    }
+
+    pub fn has_a_sibling_ended_since(&self, time: Instant) -> bool {
+        self.standing.lock().last_end_of_a_sibling > Some(time)
+    }
+
+    pub fn note_that_a_sibling_ended(&self) {
+        self.standing.lock().last_end_of_a_sibling = Some(Instant::now());
+    }
+
+    /// To the cluster.
+    pub fn is_connected(&self) -> bool {
+        self.standing.lock().status.as_ref().is_some_and(|it| matches!(*it.borrow(), Status::Connected(_)))
+    }
+
     pub fn has_outlasted_its_lease(&self) -> bool {
         self.standing.lock().last_answer.elapsed() > time::to_std(LEASE)
     }
 
     pub fn note_failure(&self, error: &anyhow::Error) {
+        self.standing.lock().last_failure = Some(Instant::now());
         if reach_of(error) == Reach::Refused {
             self.standing.lock().last_death = Some(Instant::now());
         }
@@ -104,6 +131,7 @@ impl Member {
             executor.gateway(&self.shared.lock_id, move |wanted| logs::read(Arc::clone(&member), wanted));
         executor.handlers_mut().commands = settings.allow_glue.then(|| boxed(work));
         self.standing.lock().health = Some(executor.health());
+        self.standing.lock().status = Some(executor.status());
         self.set_health(Err("it has not been asked yet".to_owned()));
 
         let gone = async {

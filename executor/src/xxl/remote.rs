@@ -41,7 +41,7 @@ pub struct Remote {
     /// It ends in `/`.
     base: String,
     pub host: String,
-    /// `HOST:PORT`.
+    /// `HOST:PORT`, and any path.
     pub target: String,
     speaks_hessian: bool,
     token: Secret,
@@ -105,7 +105,7 @@ impl Remote {
             client: client.build(tls.https_or_http().enable_http1().wrap_connector(tcp)),
             base: format!("{}/", url.as_str().trim_end_matches('/')),
             host: url.host_str().unwrap_or_default().to_owned(),
-            target: hosts::target_of(&url),
+            target: hosts::target_of(&url) + url.path().trim_end_matches('/'),
             speaks_hessian,
             token: settings.xxl_token.clone(),
             turns: Semaphore::new(CALLS_AT_ONCE),

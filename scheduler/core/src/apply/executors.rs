@@ -7,6 +7,8 @@ use quoron_proto::{
 
 use crate::{Rejection, State, executor::Executor, state::next};
 
+pub(super) const LEASE_ENDED: &str = "the executor's lease ended";
+
 impl State {
     /// Runs for each new stream, and squares what the executor holds with what the cluster thinks it holds.
     pub(super) fn register(&mut self, mut register: api::Register) -> Result<reply::Result, Rejection> {
@@ -113,7 +115,7 @@ impl State {
             self.executors.get(&uid).filter(|it| incarnation.is_empty() || it.registration.incarnation == *incarnation);
         let held: Vec<u64> = known.ok_or(Rejection::Stale)?.attempts.keys().copied().collect();
         for token in held {
-            self.lose_attempt(uid, token, "the executor's lease ended");
+            self.lose_attempt(uid, token, LEASE_ENDED);
         }
         let group = self.remove_executor(uid).ok_or(Rejection::Stale)?.group;
         self.fail_stranded_shards(group);

@@ -66,7 +66,7 @@ fn a_second_process_stands_by_and_then_inherits_what_the_first_was_given() {
 #[test]
 fn a_result_counts_only_with_the_gateways_token_and_waits_while_it_is_away() {
     let mut sim = busy_gateway();
-    assert!(succeed(&mut sim, "", "another", 1).is_empty() && succeed(&mut sim, "other", "bridges", 1).is_empty());
+    assert!(succeed(&mut sim, "", "another", 1) == [1] && succeed(&mut sim, "other", "bridges", 1).is_empty());
     assert_eq!(sim.live().len(), 2);
     sim.end_lease("g");
     assert!(succeed(&mut sim, "", "bridges", 1) == [1] && succeed(&mut sim, "other", "bridges", 1).is_empty());
@@ -74,4 +74,22 @@ fn a_result_counts_only_with_the_gateways_token_and_waits_while_it_is_away() {
     start(&mut sim, "one").unwrap();
     assert_eq!(handed_out(&mut sim), [(1, false, true), (2, true, true)]);
     assert!(succeed(&mut sim, "", "bridges", 1).is_empty() && sim.endings("a") == [Is::Succeeded]);
+}
+
+#[test]
+fn what_a_gateway_gave_up_takes_a_late_result_but_is_not_revived() {
+    let mut sim = busy_gateway();
+    let (executor, unhealthy) = (sim.workers["g"].uid, "it does not answer".to_owned());
+    let health = Some(store::Health { unhealthy, ..Default::default() });
+    sim.send(Action::SetHealth(store::SetHealth { executor, health })).unwrap();
+    let results = [1, 2].map(|token| api::AttemptResult { token, outcome: Outcome::Lost.into(), ..Default::default() });
+    let reports = Some(api::Reports { results: results.into(), ..Default::default() });
+    sim.send(Action::Report(store::Report { executor, reports })).unwrap();
+    assert!(succeed(&mut sim, "", "another", 1) == [1] && sim.endings("a").is_empty());
+    assert!(succeed(&mut sim, "", "bridges", 1).is_empty() && sim.endings("a") == [Is::Succeeded]);
+
+    sim.end_lease("g");
+    handed_out(&mut sim);
+    start(&mut sim, "one").unwrap();
+    assert_eq!(handed_out(&mut sim), [(3, false, false)]);
 }

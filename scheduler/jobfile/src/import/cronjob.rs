@@ -66,8 +66,9 @@ pub fn cronjob(import: &mut Import, source: &Source) -> anyhow::Result<()> {
         notes.into_iter().for_each(|(line, note)| import.note(&source.at(line), note));
         match job {
             Ok(job) => {
-                let name = import.free_name(&job.namespace, &job.name);
-                import.add(&source.at(manifest.line), api::Job { name, ..job })?;
+                let (name, group) =
+                    (import.free_name(&job.namespace, &job.name), import.group_for(&job.namespace, &job.group));
+                import.add(&source.at(manifest.line), api::Job { name, group, ..job })?;
             }
             Err(Fault { line, cause }) => import.note(&source.at(line), format!("not imported, because of {cause}")),
         }
@@ -121,6 +122,7 @@ impl Reader {
         }
     }
 
+    /// Its group is still its image.
     fn job(&self, manifest: &Node) -> Result<api::Job, Fault> {
         let required = |node, path| {
             self.at(node, path).ok_or_else(|| Fault::new(Node::line_of(node, path), format!("{path}: it is missing")))
@@ -188,8 +190,7 @@ impl Reader {
 
     fn set_work(&self, container: &Node, job: &mut api::Job) {
         let image = self.text(container, "image").unwrap_or_default();
-        job.group =
-            to_name(image.rsplit('/').next().and_then(|name| name.split([':', '@']).next()).unwrap_or_default());
+        image.clone_into(&mut job.group);
         self.note(container.line_of("image"), format!("it needs executors in the image {image}"));
         job.workdir = self.text(container, "workingDir").unwrap_or_default().to_owned();
         let [cpu, memory] = ["cpu", "memory"]
@@ -202,14 +203,15 @@ impl Reader {
             let value = match (self.text(variable, "value"), reference) {
                 (_, Some(secret)) => {
                     let key = self.text(variable, "valueFrom.secretKeyRef.key").unwrap_or_default();
+                    let secret = secret.text_at("name").unwrap_or_default();
+                    let file = format!("{secret}.{key}");
                     self.note(
                         variable.line,
                         format!(
-                            "the executors need the key {key} of the Secret {} in their --secrets-dir",
-                            secret.text_at("name").unwrap_or_default()
+                            "the executors need the key {key} of the Secret {secret} as {file} in their --secrets-dir"
                         ),
                     );
-                    api::Value { source: Some(ValueSource::Secret(key.to_owned())) }
+                    api::Value { source: Some(ValueSource::Secret(file)) }
                 }
                 (None, _) if variable.get("valueFrom").is_some() => continue,
                 (text, _) => plain(&self.expand(text.unwrap_or_default(), job, variable.line)),

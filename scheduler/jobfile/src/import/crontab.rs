@@ -65,6 +65,8 @@ pub fn crontab(import: &mut Import, source: &Source, form: Option<CrontabForm>) 
             variables.set(import, &place, name, value);
         } else if let Some((schedule, rest)) = split_entry(line) {
             let (user, command) = if is_system { split_word(rest).unwrap_or((rest, "")) } else { ("", rest) };
+            // With `-n`, cronie mails only failures, as a channel does anyway.
+            let command = split_word(command).filter(|(word, _)| *word == "-n").map_or(command, |(_, rest)| rest);
             if schedule.eq_ignore_ascii_case("@reboot") {
                 import.note(
                     &place,
@@ -73,6 +75,12 @@ pub fn crontab(import: &mut Import, source: &Source, form: Option<CrontabForm>) 
             } else if command.trim().is_empty() {
                 import.note(&place, format!("not imported, because it has no command: {line}"));
             } else {
+                if may_leave_a_process(command) {
+                    import.note(
+                        &place,
+                        "whatever it leaves running is killed when it ends; let a service manager start that",
+                    );
+                }
                 let program = program_of(command);
                 let name = import.free_name(
                     "",
@@ -123,6 +131,19 @@ fn split_variable(line: &str) -> Option<(&str, &str)> {
     }
     let (name, value) = line.split_once('=')?;
     (!name.trim().contains(char::is_whitespace)).then(|| (unquote(name.trim()), unquote(value.trim())))
+}
+
+fn may_leave_a_process(command: &str) -> bool {
+    let without_other_uses =
+        ["&&", ">&", "<&", "&>", "|&", "\\&"].iter().fold(command.to_owned(), |text, it| text.replace(it, " "));
+    let is_a_starter = |word: &str| {
+        word.contains("/init.d/")
+            || ["nohup", "setsid", "screen", "tmux", "service"].contains(&word.rsplit('/').next().unwrap_or(word))
+    };
+    // An `&` inside a word is mostly part of a URL.
+    without_other_uses
+        .split_whitespace()
+        .any(|word| word.trim_end_matches([')', ';']).ends_with('&') || is_a_starter(word))
 }
 
 /// The first word that tells what the line runs.

@@ -71,6 +71,8 @@ pub struct Import {
     paths: HashSet<(String, String)>,
     /// For each name that has been asked for, the last number that was added to it.
     numbers: BTreeMap<String, usize>,
+    /// By the namespace and the image.
+    groups: BTreeMap<(String, String), String>,
     /// By their recipients.
     channels: BTreeMap<Vec<String>, api::Channel>,
 }
@@ -82,6 +84,7 @@ impl Import {
             entries: Vec::new(),
             paths: HashSet::new(),
             numbers: BTreeMap::new(),
+            groups: BTreeMap::new(),
             channels: BTreeMap::new(),
         }
     }
@@ -126,6 +129,18 @@ impl Import {
             name = format!("{wanted}-{number}");
         }
         name
+    }
+
+    /// It goes by the image's name, but no two images share one.
+    fn group_for(&mut self, namespace: &str, image: &str) -> String {
+        let key = (namespace.to_owned(), image.to_owned());
+        if let Some(group) = self.groups.get(&key) {
+            return group.clone();
+        }
+        let name = image.rsplit('/').next().and_then(|name| name.split([':', '@']).next()).unwrap_or_default();
+        let group = self.free_name(&format!("groups of {namespace}"), name);
+        self.groups.insert(key, group.clone());
+        group
     }
 
     /// Returns whether it is valid. If not, a note holds all of it.

@@ -111,8 +111,13 @@ fn from_separated(source: &Source, telling_columns: &[&str]) -> anyhow::Result<V
         );
     };
     let start = header.as_ptr().addr() - text.as_ptr().addr();
-    let mut reader =
-        csv::ReaderBuilder::new().delimiter(separator as u8).flexible(true).from_reader(&text.as_bytes()[start..]);
+    // `mysql --batch` quotes nothing, and leaves a carriage return in a cell as it is.
+    let is_batch = separator == '\t' && !header.contains('"');
+    let mut reader = csv::ReaderBuilder::new();
+    if is_batch {
+        reader.quoting(false).terminator(csv::Terminator::Any(b'\n'));
+    }
+    let mut reader = reader.delimiter(separator as u8).flexible(true).from_reader(&text.as_bytes()[start..]);
     let columns: Vec<_> = reader.headers()?.iter().map(key_of).collect();
     let (mut rows, mut lines) = (Vec::new(), Lines { text: text.as_bytes(), offset: 0, line: 1 });
     for record in reader.records() {
@@ -124,8 +129,13 @@ fn from_separated(source: &Source, telling_columns: &[&str]) -> anyhow::Result<V
         } else if filled(&mut record.iter().skip(columns.len())) > 0 {
             bail!("{place}: the row has more cells than the header; a cell that holds {separator:?} needs quotes");
         }
+        if is_batch && record.iter().any(|cell| cell.starts_with('"')) && record.len() < columns.len() {
+            bail!(
+                "{place}: the row has fewer cells than the header; TSV is read without quotes, so export CSV instead"
+            );
+        }
         let is_padded = header.contains(&format!("{separator} "));
-        let cell = |cell: &str| match if is_padded { cell.trim() } else { cell } {
+        let cell = |cell: &str| match if is_padded { cell.trim() } else { cell.trim_end_matches('\r') } {
             "NULL" | "\\N" => String::new(),
             cell if separator == '\t' => unescape(cell),
             cell => cell.replace("\r\n", "\n"),
