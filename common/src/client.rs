@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
 use tonic::{
     Code, Response, Status,
+    codegen::http::uri::Authority,
     service::interceptor::InterceptedService,
     transport::{Channel, Endpoint, Uri},
 };
@@ -47,10 +48,12 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, InvalidAddress> {
         let invalid = || InvalidAddress(text.to_owned());
-        let authority: tonic::codegen::http::uri::Authority = text.trim().parse().map_err(|_| invalid())?;
+        let authority: Authority = text.trim().parse().map_err(|_| invalid())?;
         let port = if authority.host() == authority.as_str() { Some(DEFAULT_PORT) } else { authority.port_u16() };
         let port = port.filter(|_| !authority.host().is_empty() && !text.contains('@')).ok_or_else(invalid)?;
-        Ok(Self(format!("{}:{port}", authority.host().to_ascii_lowercase())))
+        // The host of such as `x[::1]` is cut short.
+        let address = format!("{}:{port}", authority.host().to_ascii_lowercase());
+        address.parse::<Authority>().map(|_| Self(address)).map_err(|_| invalid())
     }
 }
 
@@ -216,7 +219,7 @@ mod tests {
         let parse = |text: &str| text.parse::<Address>().map(|address| address.to_string()).ok();
         assert_eq!(parse(" Node-1 ").as_deref(), Some("node-1:7420"));
         assert_eq!(parse("[::1]:80").as_deref(), Some("[::1]:80"));
-        for text in ["", ":80", "a:b", "a:99999", "http://a:1", "u@a:1"] {
+        for text in ["", ":80", "a:b", "a:99999", "http://a:1", "u@a:1", "x[::1]:7420"] {
             assert_eq!(parse(text), None, "{text}");
         }
     }

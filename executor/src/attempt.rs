@@ -14,6 +14,7 @@ use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use quoron_common::{CHECKPOINT_BYTES, DEFAULT_KILL_GRACE, time};
+use quoron_common::{OUTPUT_BYTES, output_size};
 use quoron_proto::api::{self, attempt::Outcome};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -52,6 +53,7 @@ struct Shared {
 #[derive(Default)]
 struct Reports {
     outputs: BTreeMap<String, String>,
+    output_bytes: usize,
     progress: Option<api::AttemptProgress>,
     is_announced: bool,
 }
@@ -134,7 +136,13 @@ impl Attempt {
 
     /// Sets an output. If the attempt succeeds, it becomes a parameter of the jobs that run after this one.
     pub fn output(&self, name: impl Into<String>, value: impl Display) {
-        self.0.reports.lock().outputs.insert(name.into(), value.to_string());
+        let (name, value, mut reports) = (name.into(), value.to_string(), self.0.reports.lock());
+        // Once over, they stay over, and fail the attempt when it ends.
+        if reports.output_bytes <= OUTPUT_BYTES {
+            reports.output_bytes += output_size(&name, &value);
+            reports.output_bytes -= reports.outputs.get(&name).map_or(0, |earlier| output_size(&name, earlier));
+            reports.outputs.insert(name, value);
+        }
     }
 
     /// Adds a line to what `quoron instance logs` prints.
@@ -198,8 +206,9 @@ impl Attempt {
         self.0.output.lock().read_tail(offset)
     }
 
-    pub(crate) fn output_count(&self) -> usize {
-        self.0.reports.lock().outputs.len()
+    #[cfg(test)]
+    pub(crate) fn outputs(&self) -> BTreeMap<String, String> {
+        self.0.reports.lock().outputs.clone()
     }
 
     pub(crate) fn is_command(&self) -> bool {

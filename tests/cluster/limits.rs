@@ -81,6 +81,23 @@ async fn a_call_may_reach_each_limit_and_not_pass_it() {
     let jobs = vec![crate::api::job("a"); limits::JOBS_IN_ONE_APPLY + 1];
     let refusal = call!(cluster.client, jobs.apply_jobs, api::ApplyJobsRequest { jobs, ..Default::default() }).await;
     assert!(refusal.unwrap_err().message().contains("at most 1000"));
+
+    let results = |count| api::ReportResultsRequest { results: vec![Default::default(); count], ..Default::default() };
+    let report = async |count| call!(cluster.client, executors.report_results, results(count)).await;
+    report(quoron_common::RESULTS_IN_ONE_CALL).await.unwrap();
+    assert_eq!(report(quoron_common::RESULTS_IN_ONE_CALL + 1).await.unwrap_err().code(), Code::InvalidArgument);
+
+    let group = |number| format!("--- {{kind: Group, name: g{number}, max_running: 1}}\n");
+    cluster.apply(&(0..limits::GROUPS).map(group).collect::<String>()).await;
+    cluster.cli_with_input("apply -f -", &group(limits::GROUPS)).await.fails_with("at most 10000 groups");
+
+    // A file that needs several calls is refused whole, too.
+    let file: String = (0..limits::JOBS_IN_ONE_APPLY).map(|n| format!("--- {{name: j{n}, handler: h}}\n")).collect();
+    cluster
+        .cli_with_input("apply -f -", &format!("{file}--- {{name: a, handler: h, version: 9}}"))
+        .await
+        .fails_with("version");
+    cluster.cli("job show j0").await.fails_with("j0");
 }
 
 #[tokio::test]

@@ -38,8 +38,8 @@ pub enum WeekDay {
 impl Days {
     pub fn matches(&self, date: Date) -> bool {
         let in_month = self.of_month.iter().any(|day| day.matches(date));
-        let in_week = self.of_week.iter().any(|day| day.matches(date));
-        if self.either { in_month || in_week } else { in_month && in_week }
+        let in_week = || self.of_week.iter().any(|day| day.matches(date));
+        if self.either { in_month || in_week() } else { in_month && in_week() }
     }
 
     pub fn weekdays_in_words(&self) -> String {

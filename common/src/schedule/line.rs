@@ -73,7 +73,10 @@ impl CronLine {
             if self.days.matches(candidate.date()) {
                 return Some(candidate);
             }
-            after = candidate.date().at(23, 59, 59, 0);
+            // Looking at a day costs far less than a search.
+            let rest_of_month = std::iter::successors(Some(candidate.date()), |day| day.tomorrow().ok())
+                .take_while(|day| day.month() == candidate.month());
+            after = rest_of_month.take_while(|day| !self.days.matches(*day)).last()?.at(23, 59, 59, 0);
         }
     }
 }

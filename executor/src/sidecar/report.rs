@@ -5,9 +5,8 @@ use quoron_common::OUTPUT_BYTES;
 
 use crate::{Attempt, Failure};
 
-/// No report is longer, and no attempt could keep more outputs.
+/// No report is longer.
 const LINE_BYTES: usize = 2 * OUTPUT_BYTES;
-const MAX_OUTPUTS: usize = 1000;
 
 pub struct ReportReader<'a> {
     attempt: &'a Attempt,
@@ -71,9 +70,6 @@ impl<'a> ReportReader<'a> {
                 let (done, total) = rest.trim().split_once(' ')?;
                 self.attempt.progress(done.parse().ok()?, total.trim().parse().ok()?);
             }
-            "output" if self.attempt.output_count() >= MAX_OUTPUTS => {
-                return Some(Err(format!("there are over {MAX_OUTPUTS} outputs").into()));
-            }
             "output" => rest.split_once('=').map(|(name, value)| self.attempt.output(name.trim(), value))?,
             _ => return None,
         }
@@ -102,7 +98,18 @@ mod tests {
             .for_each(|part| reader.read(part));
         reader.finish().unwrap();
         let progress = attempt.take_progress().unwrap();
-        assert_eq!((&*progress.checkpoint, progress.done, progress.total, attempt.output_count()), ("row 7", 3, 10, 1));
+        assert_eq!((&*progress.checkpoint, progress.done, progress.total), ("row 7", 3, 10));
+        assert_eq!(attempt.outputs(), [("a".into(), "b=c".into())].into());
+    }
+
+    #[test]
+    fn an_output_may_be_set_again_and_again_but_too_many_are_not_held() {
+        let attempt = attempt();
+        (0..=OUTPUT_BYTES).for_each(|number| attempt.output("last", number));
+        assert_eq!(attempt.outputs()["last"], OUTPUT_BYTES.to_string());
+        (0..OUTPUT_BYTES).for_each(|number| attempt.output(format!("o{number}"), number));
+        let held: usize = attempt.outputs().iter().map(|(name, value)| quoron_common::output_size(name, value)).sum();
+        assert!(held > OUTPUT_BYTES && held < OUTPUT_BYTES + 20, "{held}");
     }
 
     #[test]

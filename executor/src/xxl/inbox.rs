@@ -2,15 +2,18 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
 use prost::Message;
 use quoron_common::{
-    call,
+    RESULTS_IN_ONE_CALL, call,
     client::{Client, is_transient},
     time::Millis,
     trim_result,
@@ -25,6 +28,8 @@ use crate::options::Cluster;
 const PREFIX: &[u8] = b"results/";
 const RESULTS_IN_A_ROW: usize = 200;
 const REPORT_BYTES: usize = 1 << 20;
+/// Of the results that wait. Past it a callback is refused, and its executor sends it again.
+const WAITING_BYTES: usize = 1 << 30;
 const PAUSE: Duration = Duration::from_millis(500);
 
 /// Where the log of an attempt that this process watches is.
@@ -45,11 +50,13 @@ pub struct Inbox {
     database: sled::Db,
     waiters: Mutex<HashMap<u64, Waiter>>,
     arrived: Notify,
+    waiting_bytes: AtomicUsize,
 }
 
 impl Inbox {
     pub fn new(database: sled::Db) -> Self {
-        Self { database, waiters: Mutex::default(), arrived: Notify::new() }
+        let waiting_bytes = database.scan_prefix(PREFIX).values().flatten().map(|row| row.len()).sum::<usize>().into();
+        Self { database, waiters: Mutex::default(), arrived: Notify::new(), waiting_bytes }
     }
 
     pub fn expect(&self, token: u64, awaited: Awaited) -> oneshot::Receiver<()> {
@@ -70,17 +77,27 @@ impl Inbox {
         self.waiters.lock().get(&token).is_none_or(|waiter| waiter.has_result)
     }
 
-    pub async fn accept(&self, mut results: Vec<api::AttemptResult>) -> sled::Result<()> {
+    pub async fn accept(&self, mut results: Vec<api::AttemptResult>) -> anyhow::Result<()> {
+        ensure!(self.waiting_bytes.load(Relaxed) < WAITING_BYTES, "too many results wait for the cluster");
         results.iter_mut().for_each(trim_result);
         for row in results.chunks(RESULTS_IN_A_ROW) {
             let key = [PREFIX, &self.database.generate_id()?.to_be_bytes()].concat();
-            self.database.insert(key, api::Reports { results: row.to_vec(), ..Default::default() }.encode_to_vec())?;
+            self.write_row(&key, row.to_vec())?;
         }
         for result in &results {
             self.waiters.lock().entry(result.token).and_modify(|waiter| waiter.has_result = true);
         }
         self.arrived.notify_one();
-        self.database.flush_async().await.map(drop)
+        Ok(self.database.flush_async().await.map(drop)?)
+    }
+
+    /// Without results, the row is removed.
+    fn write_row(&self, key: &[u8], results: Vec<api::AttemptResult>) -> sled::Result<()> {
+        let row = api::Reports { results, ..Default::default() }.encode_to_vec();
+        self.waiting_bytes.fetch_add(row.len(), Relaxed);
+        let earlier = if row.is_empty() { self.database.remove(key) } else { self.database.insert(key, row) };
+        self.waiting_bytes.fetch_sub(earlier?.map_or(0, |row| row.len()), Relaxed);
+        Ok(())
     }
 
     /// Returns only if the journal fails, or the cluster refuses the very first call.
@@ -117,12 +134,13 @@ impl Inbox {
 
     /// As many as fit in one call.
     fn rows_after(&self, key: &[u8]) -> anyhow::Result<Vec<(sled::IVec, Vec<api::AttemptResult>)>> {
-        let (mut rows, mut bytes) = (Vec::new(), 0);
+        let (mut rows, mut bytes, mut count) = (Vec::new(), 0, 0);
         for row in self.database.range([key, &[0]].concat()..[PREFIX, &[0xff; 9]].concat()) {
             let (key, value) = row?;
-            rows.push((key, api::Reports::decode(&*value)?.results));
-            bytes += value.len();
-            if bytes > REPORT_BYTES {
+            let results = api::Reports::decode(&*value)?.results;
+            (bytes, count) = (bytes + value.len(), count + results.len());
+            rows.push((key, results));
+            if bytes > REPORT_BYTES || count + RESULTS_IN_A_ROW > RESULTS_IN_ONE_CALL {
                 break;
             }
         }
@@ -134,13 +152,8 @@ impl Inbox {
         for (key, results) in rows {
             let (kept, settled): (Vec<_>, Vec<_>) =
                 results.iter().partition(|result| undecided.contains(&result.token));
-            if kept.is_empty() {
-                self.database.remove(key)?;
-            } else if !settled.is_empty() {
-                self.database.insert(
-                    key,
-                    api::Reports { results: kept.into_iter().cloned().collect(), ..Default::default() }.encode_to_vec(),
-                )?;
+            if !settled.is_empty() {
+                self.write_row(key, kept.into_iter().cloned().collect())?;
             }
             settled.iter().for_each(|result| self.forget(result.token));
         }

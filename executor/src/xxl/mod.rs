@@ -51,7 +51,7 @@ pub struct Bridge {
     #[arg(long, env = "QUORON_ALLOW_GLUE", value_parser = BoolishValueParser::new())]
     allow_glue: bool,
     /// How many attempts each executor is given at once
-    #[arg(long, env = "QUORON_SLOTS", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    #[arg(long, env = "QUORON_SLOTS", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=i64::from(quoron_common::EXECUTOR_SLOTS)))]
     slots: u32,
     /// Other bridges, to pass registrations on to, so that they can take over at once
     #[arg(long, env = "QUORON_OTHER_BRIDGES", value_delimiter = ',', value_name = "URL,...", value_parser = hosts::parse_url)]

@@ -40,6 +40,16 @@ pub fn check_namespace(token: &api::Token, namespace: &str) -> Result<(), Reject
     Err(Rejection::Denied(format!("the token {:?} is not for {cause}", token.name)))
 }
 
+/// Whoever sets a channel's address can make a node call it.
+pub fn check_apply(token: &api::Token, request: &api::ApplyJobsRequest) -> Result<(), Rejection> {
+    if request.channels.is_empty() { Ok(()) } else { check_role(token, Role::Admin) }
+}
+
+/// A quota shares out what all namespaces use.
+pub fn check_namespace_update(token: &api::Token, request: &api::UpdateNamespaceRequest) -> Result<(), Rejection> {
+    if request.quota.is_none() { Ok(()) } else { check_role(token, Role::Admin).and(check_namespace(token, ALL)) }
+}
+
 pub fn check_executor(token: &api::Token, register: &api::Register) -> Result<(), Rejection> {
     check_namespace(token, &register.namespace)?;
     if token.role() == Role::Admin || includes(&token.groups, &register.group) {

@@ -22,8 +22,10 @@ impl Conditions {
     }
 }
 
+pub const FAILURES: [InstanceState; 3] = [InstanceState::Failed, InstanceState::TimedOut, InstanceState::Expired];
+
 pub fn is_failure(state: InstanceState) -> bool {
-    matches!(state, InstanceState::Failed | InstanceState::TimedOut | InstanceState::Expired)
+    FAILURES.contains(&state)
 }
 
 /// Whether somebody asked for these due times not to run.

@@ -69,8 +69,27 @@ impl State {
             self.check_quota(namespace, api::Quota { jobs, ..Default::default() })?;
         }
         dependencies::check(self, &changes)?;
+        self.check_room_for_groups(&put.groups)?;
         self.check_channels(&put.channels, &specs)?;
         Ok(specs)
+    }
+
+    fn check_room_for_groups(&self, groups: &[api::Group]) -> Result<(), Rejection> {
+        let is_new = |it: &&api::Group| {
+            it.max_running != 0 && !self.group_limits.contains_key(&GroupId::new(&it.namespace, &it.name))
+        };
+        let mut counts = BTreeMap::<&str, usize>::new();
+        groups.iter().filter(is_new).for_each(|group| *counts.entry(&group.namespace).or_default() += 1);
+        for group in self.group_limits.values().take(if counts.is_empty() { 0 } else { usize::MAX }) {
+            counts.entry(&group.namespace).and_modify(|count| *count += 1);
+        }
+        match counts.into_iter().find(|(_, count)| *count > limits::GROUPS) {
+            Some((namespace, _)) => Err(Rejection::Exhausted(format!(
+                "the namespace {namespace:?} may limit at most {} groups",
+                limits::GROUPS
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// With the job as it was, for an update.
@@ -110,10 +129,15 @@ fn check_existing(job: &Job, mode: Mode, expected: u64, is_edit: bool) -> Result
     if mode == Mode::Create {
         return Err(Rejection::AlreadyExists(format!("the job {name:?} already exists; update it instead")));
     }
-    if expected != 0 && expected != job.version {
-        return Err(Rejection::VersionConflict { job: name.to_owned(), expected, actual: job.version });
-    }
+    check_version(name, expected, job.version)?;
     if is_edit { check_room_to_edit(job) } else { Ok(()) }
+}
+
+pub(crate) fn check_version(job: &str, expected: u64, actual: u64) -> Result<(), Rejection> {
+    match expected == 0 || expected == actual {
+        true => Ok(()),
+        false => Err(Rejection::VersionConflict { job: job.to_owned(), expected, actual }),
+    }
 }
 
 /// While a job has a backlog, each edit or pause adds a part to it.

@@ -26,6 +26,7 @@ pub mod orders;
 pub mod params;
 mod planner;
 mod policy;
+pub mod pulse;
 mod rejection;
 mod snapshot;
 pub mod spec;
@@ -34,6 +35,7 @@ mod table;
 pub mod view;
 
 pub use apply::{Archived, Effects, Outcome, triggers::scheduled_time};
+pub use conditions::{FAILURES, is_failure};
 pub use definition::{Definition, history_key};
 pub use instance_id::InstanceId;
 pub use planner::Planner;

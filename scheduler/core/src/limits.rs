@@ -1,5 +1,6 @@
 //! Every bound that the rules enforce. docs/limits.md lists them for users.
 
+pub use quoron_common::EXECUTOR_SLOTS;
 use quoron_common::time::{DAY, HOUR, Millis, SECOND};
 use quoron_proto::api::Quota;
 
@@ -13,7 +14,6 @@ pub const DURATION: Millis = 3650 * DAY;
 pub const DEFAULT_MAX_WAIT: Millis = 24 * HOUR;
 /// How often a shard runs again because its executor was lost.
 pub const RETRIES_AFTER_LOSS: usize = 3;
-pub const EXECUTOR_SLOTS: u32 = 100_000;
 pub const EXECUTOR_HANDLERS: usize = 10_000;
 /// Older spans of a job move to the history.
 pub const SPANS_IN_MEMORY: usize = 1000;
@@ -25,6 +25,8 @@ pub const SHARDS: u32 = 100_000;
 pub const ATTEMPTS_IN_AN_INSTANCE: u32 = 1_000_000;
 /// Of output and messages, in an instance with several shards. Failures get as much again.
 pub const KEPT_BYTES: u64 = 4 << 20;
+/// Of each message after that.
+pub const SHORT_MESSAGE_BYTES: usize = 64;
 /// Of a job's selector, or an executor's; the hosts that an executor may call; and a token's namespaces or groups.
 pub const LABELS: usize = 100;
 /// An executor is set aside after this many failures in a row, for a time that doubles up to the longest.
@@ -36,6 +38,9 @@ pub const TRIGGERS_IN_ONE_CALL: usize = 10_000;
 pub const EXCLUSIONS: usize = 1000;
 pub const ATTEMPTS: u32 = 100;
 pub const PRIORITY: i32 = 1000;
+pub const MAX_PARALLEL: u32 = 1_000_000;
+/// Starts a second.
+pub const RATES: std::ops::RangeInclusive<f64> = 0.000_01..=1_000_000.0;
 pub const PARENTS: usize = 32;
 /// The longest chain of jobs that run after one another.
 pub const DEPENDENCY_DEPTH: usize = 100;
@@ -60,6 +65,8 @@ pub const MEMORY: Millis = 30 * DAY;
 
 /// Of each namespace. One with several counts for the first.
 pub const TOKENS: usize = 10_000;
+/// With a limit, in each namespace.
+pub const GROUPS: usize = 10_000;
 /// Of each namespace.
 pub const CHANNELS: usize = 100;
 pub const CHANNELS_OF_A_JOB: usize = 10;

@@ -123,7 +123,7 @@ pub fn backfill(
         let cause = format!("{:?} runs after other jobs; backfill those, with `downstream`", job.name);
         return Err(Rejection::Precondition(cause));
     }
-    if job.cron.is_empty() && job.every.is_none() && job.at.is_none() {
+    if !has_past_times(job) {
         return Err(Rejection::Precondition(format!("{:?} has no schedule that gives times in the past", job.name)));
     }
     let schedule = Schedule::new(&crate::spec::timing_of(job)).map_err(|error| Invalid::new(error.field(), error))?;
@@ -141,4 +141,9 @@ pub fn backfill(
         order: Some(store::Order { kind, times, requested: 0, parallel, isolated: !request.downstream }),
         ..Default::default()
     })
+}
+
+/// Whether its schedule gives times to backfill.
+pub fn has_past_times(job: &api::Job) -> bool {
+    !job.cron.is_empty() || job.every.is_some() || job.at.is_some()
 }

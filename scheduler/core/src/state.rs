@@ -66,7 +66,7 @@ impl State {
     }
 
     pub(crate) fn job_named(&self, namespace: &str, name: &str) -> Option<&Job> {
-        self.jobs.get(*self.index.job_paths.get(&*path_of(namespace, name))?)
+        self.jobs.get(self.index.job_paths.get(&*path_of(namespace, name))?.0)
     }
 
     /// A job that is not deleted.

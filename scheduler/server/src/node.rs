@@ -7,7 +7,7 @@ use openraft::ReadPolicy;
 use parking_lot::Mutex;
 use quoron_core::{State, access::Tokens};
 use quoron_proto::store;
-use tokio::sync::{Notify, RwLock, RwLockReadGuard, broadcast, watch};
+use tokio::sync::{RwLock, RwLockReadGuard, broadcast, watch};
 use tonic::Status;
 
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     leader::{Leading, lost_leadership},
     metrics::Metrics,
     raft::{self, Peers, Raft, Route, Survey},
-    storage::{self, DataDir, History, MachineSettings, Retention},
+    storage::{self, DataDir, History, MachineSettings, Retention, SnapshotWanted},
 };
 
 pub struct Node {
@@ -30,7 +30,7 @@ pub struct Node {
     pub route: watch::Sender<Route>,
     /// Set while this node leads, from the moment that it has applied its whole log.
     pub leading: watch::Sender<Option<Leading>>,
-    pub snapshot_wanted: Arc<Notify>,
+    pub snapshot_wanted: Arc<SnapshotWanted>,
     /// For each entry, the serials of the instances that it changed.
     pub changes: broadcast::Sender<Arc<[u64]>>,
     pub tokens: watch::Receiver<Arc<Tokens>>,

@@ -150,8 +150,8 @@ fn last_state(status: &api::JobStatus) -> &'static str {
 fn recent(status: &api::JobStatus) -> String {
     let mark = |state| match state {
         State::Succeeded => '.',
-        State::Cancelled | State::Skipped => '-',
-        _ => 'X',
+        state if quoron_core::is_failure(state) => 'X',
+        _ => '-',
     };
     status.recent_states().map(mark).collect::<Vec<_>>().into_iter().rev().collect()
 }

@@ -61,7 +61,7 @@ pub struct BackfillArgs {
     #[arg(long, env = "QUORON_WAIT", value_parser = BoolishValueParser::new(), num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     wait: Option<bool>,
     /// Drop the runs that the job's backfills have yet to make
-    #[arg(long, env = "QUORON_CANCEL", value_parser = BoolishValueParser::new(), conflicts_with_all = ["from", "to"])]
+    #[arg(long, env = "QUORON_CANCEL", value_parser = BoolishValueParser::new(), conflicts_with_all = ["from", "to", "rerun", "parallel", "downstream"])]
     cancel: bool,
 }
 

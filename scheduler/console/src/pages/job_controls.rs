@@ -18,7 +18,7 @@ pub fn buttons(v: &Visit, job: &api::Job, status: &api::JobStatus) -> Markup {
             } @else if v.may(Role::Operator) {
                 button .primary popovertarget="run" { (v.t("Run now", "立即运行")) }
                 @if job.paused() { (button(v, "resume", name, v.t("Resume", "恢复"))) } @else { (button(v, "pause", name, v.t("Pause", "暂停"))) }
-                @if !job.cron.is_empty() || job.every.is_some() { button popovertarget="backfill" { (v.t("Backfill", "回填")) } }
+                @if quoron_core::orders::has_past_times(job) { button popovertarget="backfill" { (v.t("Backfill", "回填")) } }
                 a .button href={ (v.link("/edit?job=")) (name) } { (v.t("Edit", "编辑")) }
                 a .button href={ (v.link("/edit?clone=")) (name) } { (v.t("Clone", "克隆")) }
                 (risky_button(v, "delete", name, v.t("Delete", "删除")))

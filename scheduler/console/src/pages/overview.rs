@@ -6,7 +6,7 @@ use axum::response::Response;
 use futures::{future::try_join_all, try_join};
 use maud::{Markup, html};
 use quoron_common::time;
-use quoron_proto::api::{self, instance::State, job_status::Condition};
+use quoron_proto::api::{self, job_status::Condition};
 use tonic::Status;
 
 use super::{jobs, namespaces, nodes};
@@ -108,7 +108,7 @@ async fn troubled_job(v: &Visit, job: api::Job, condition: Condition) -> Result<
     let mut last_words = String::new();
     let (why, link, at) = match condition {
         Condition::Failing => {
-            let states = [State::Failed, State::TimedOut, State::Expired].map(i32::from).to_vec();
+            let states = quoron_core::FAILURES.map(i32::from).to_vec();
             let mut failures =
                 ask!(v, instances.list_instances, ListInstancesRequest { job: job.name.clone(), states, page_size: 1 })
                     .await?;

@@ -134,7 +134,7 @@ impl State {
         let (job, wake) = self.edit_instance(place.serial, |instance, _| {
             let (in_group, timeout) = (instance.definition.policy.group == group, instance.definition.policy.timeout);
             let attempt = instance.latest_attempt(place).filter(|attempt| in_group && attempt.executor_id == id)?;
-            (attempt.executor, attempt.outcome, attempt.ended) = (uid, 0, 0);
+            (attempt.executor, attempt.outcome, attempt.ended, attempt.outlived_its_gateway) = (uid, 0, 0, false);
             attempt.message.clear();
             let wake = if timeout == 0 { 0 } else { attempt.started + timeout };
             instance.shards[place.shard as usize].set_state(InstanceState::Running);
@@ -151,7 +151,7 @@ impl State {
 }
 
 impl Instance {
-    fn latest_attempt(&mut self, place: Place) -> Option<&mut store::Attempt> {
+    pub(super) fn latest_attempt(&mut self, place: Place) -> Option<&mut store::Attempt> {
         self.shards.get_mut(place.shard as usize)?.attempts.last_mut()
     }
 
@@ -212,7 +212,8 @@ impl Instance {
                 *kept += bytes;
             } else {
                 result.output_tail = Vec::new();
-                result.message = result.message[..result.message.floor_char_boundary(64)].to_owned();
+                result.message =
+                    result.message[..result.message.floor_char_boundary(limits::SHORT_MESSAGE_BYTES)].to_owned();
             }
         }
     }

@@ -225,9 +225,7 @@ impl State {
 }
 
 fn judge(policy: &Policy, results: &[ParentResult]) -> Verdict {
-    let has_failed = |result: &ParentResult| {
-        matches!(result.state(), InstanceState::Failed | InstanceState::TimedOut | InstanceState::Expired)
-    };
+    let has_failed = |result: &ParentResult| crate::is_failure(result.state());
     match (policy.on, results.iter().rfind(|result| result.state() != InstanceState::Succeeded)) {
         (On::Success, Some(result)) => {
             Verdict::Skip(format!("its parent {} ended as {}", result.instance, result.state().as_str_name()))

@@ -7,8 +7,6 @@ use quoron_proto::{
 
 use crate::{Rejection, State, executor::Executor, state::next};
 
-pub(super) const LEASE_ENDED: &str = "the executor's lease ended";
-
 impl State {
     /// Runs for each new stream, and squares what the executor holds with what the cluster thinks it holds.
     pub(super) fn register(&mut self, mut register: api::Register) -> Result<reply::Result, Rejection> {
@@ -84,15 +82,13 @@ impl State {
     /// A takeover that is refused succeeds once the lease of the earlier process has ended.
     fn check_takeover(&self, known: &Executor, new: &api::Register, gone: &[u64]) -> Result<(), Rejection> {
         let old = &known.registration;
-        let may_still_run =
-            old.incarnation != new.incarnation && (new.lock_id.is_empty() || new.lock_id != old.lock_id);
         let is_exclusive = |token: &u64| {
             let instance = known.attempts.get(token).and_then(|held| self.instances.get(held.place.serial));
             instance.is_some_and(|instance| instance.definition.policy.needs.exclusive)
         };
         let cause = if old.token_name != new.token_name {
             "is registered with another token"
-        } else if may_still_run && gone.iter().any(is_exclusive) {
+        } else if may_run_beside(old, new) && gone.iter().any(is_exclusive) {
             "holds an exclusive attempt in another process"
         } else {
             return Ok(());
@@ -113,9 +109,13 @@ impl State {
         let (uid, incarnation) = (deregister.executor, &deregister.incarnation);
         let known =
             self.executors.get(&uid).filter(|it| incarnation.is_empty() || it.registration.incarnation == *incarnation);
-        let held: Vec<u64> = known.ok_or(Rejection::Stale)?.attempts.keys().copied().collect();
+        let known = known.ok_or(Rejection::Stale)?;
+        let (is_gateway, held) = (known.registration.is_gateway, Vec::from_iter(known.attempts.keys().copied()));
         for token in held {
-            self.lose_attempt(uid, token, LEASE_ENDED);
+            self.lose_attempt(uid, token, "the executor's lease ended");
+            if is_gateway {
+                self.keep_for_its_gateway(token);
+            }
         }
         let group = self.remove_executor(uid).ok_or(Rejection::Stale)?.group;
         self.fail_stranded_shards(group);
@@ -133,6 +133,11 @@ impl State {
         });
         Ok(reply::Result::Executor(Box::new(view.ok_or_else(missing)?)))
     }
+}
+
+/// Whether the earlier process may be alive. It is not if the new one holds the lock that it held.
+pub(super) fn may_run_beside(old: &api::Register, new: &api::Register) -> bool {
+    old.incarnation != new.incarnation && (new.lock_id.is_empty() || new.lock_id != old.lock_id)
 }
 
 pub fn replaced_message(id: &str) -> String {

@@ -8,7 +8,7 @@ use quoron_proto::{
     store::{self, reply},
 };
 
-use super::executors::LEASE_ENDED;
+use super::executors::may_run_beside;
 use crate::{Rejection, State, cluster::Feature, executor::Executor};
 
 impl State {
@@ -18,11 +18,8 @@ impl State {
             return Ok(());
         }
         self.check_feature(Feature::Gateways)?;
-        let is_another = |old: &api::Register| {
-            old.incarnation != new.incarnation && (new.lock_id.is_empty() || old.lock_id != new.lock_id)
-        };
         match self.executor_named(&new.namespace, &new.id) {
-            Some(known) if !known.health.unreachable && is_another(&known.registration) => {
+            Some(known) if !known.health.unreachable && may_run_beside(&known.registration, new) => {
                 Err(Rejection::Precondition(format!(
                     "another process serves the executor {:?}, so this one stands by",
                     new.id
@@ -32,10 +29,15 @@ impl State {
         }
     }
 
+    pub(super) fn keep_for_its_gateway(&mut self, token: u64) -> Option<()> {
+        let place = *self.index.orphans.get(&token)?;
+        self.edit_instance(place.serial, |it, _| it.latest_attempt(place).map(|it| it.outlived_its_gateway = true))?
+    }
+
     /// For a gateway that comes back after its lease, with no memory of what it held. What it gave up itself stays lost.
     pub(super) fn adopt_all_orphans(&mut self, uid: u64) {
         for token in Vec::from_iter(self.index.orphans.keys().copied()) {
-            if self.orphan(token).is_some_and(|(_, attempt)| attempt.message == LEASE_ENDED) {
+            if self.orphan(token).is_some_and(|(_, attempt)| attempt.outlived_its_gateway) {
                 self.adopt_orphan(uid, token);
             }
         }

@@ -7,6 +7,7 @@
 mod groups;
 mod lanes;
 mod phases;
+mod sieve;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,6 +24,7 @@ pub use self::{
     groups::{Groups, Load, QueueKey},
     lanes::{Held, HeldKey, LaneKey, Lanes},
     phases::{Phase, Phases},
+    sieve::{Sieve, mentions},
 };
 use crate::{
     conditions::Conditions,
@@ -33,7 +35,7 @@ use crate::{
     policy::{GroupId, Policy, PoolId},
 };
 
-pub type Paths = BTreeMap<Arc<str>, u64>;
+pub type Paths = BTreeMap<Arc<str>, (u64, Sieve)>;
 
 #[derive(Default, Debug, PartialEq)]
 pub struct Index {
@@ -85,6 +87,8 @@ pub enum Timer {
 
 #[derive(Default)]
 pub struct JobMarks {
+    /// What its sieve is made from: the id of its definition, and whether it has missed spans.
+    sieved: Option<(u64, bool)>,
     conditions: Conditions,
     cursor: Millis,
     backlog_wake: Millis,
@@ -99,6 +103,7 @@ impl JobMarks {
     pub fn of(job: &Job) -> Self {
         let policy = &job.definition.policy;
         Self {
+            sieved: Some((job.record.definition, !job.missed.is_empty())),
             conditions: job.conditions(),
             cursor: job.cursor,
             backlog_wake: job.backlog_wake,
@@ -149,7 +154,6 @@ const ONE_JOB: Quota = Quota { instances: 0, delayed: 0, bytes: 0, jobs: 1 };
 
 impl Index {
     pub fn add_job(&mut self, job: &Job) {
-        self.job_paths.insert(job.definition.path.clone(), job.uid);
         self.move_usage(job.definition.namespace_key(), Quota::default(), ONE_JOB);
         self.move_job(job, JobMarks::default(), JobMarks::of(job));
     }
@@ -162,6 +166,9 @@ impl Index {
 
     pub fn move_job(&mut self, job: &Job, before: JobMarks, after: JobMarks) {
         let uid = job.uid;
+        if before.sieved != after.sieved && after.sieved.is_some() {
+            self.job_paths.insert(job.definition.path.clone(), (uid, Sieve::of_job(job)));
+        }
         self.move_conditions(job, before.conditions, after.conditions);
         swap(&mut self.fires, timer(before.cursor, uid), timer(after.cursor, uid));
         swap(&mut self.draws, timer(before.backlog_wake, uid), timer(after.backlog_wake, uid));
@@ -185,7 +192,7 @@ impl Index {
             }
         }
         for condition in after.iter() {
-            self.conditions.entry((namespace, condition)).or_default().insert(Arc::clone(path), job.uid);
+            self.conditions.entry((namespace, condition)).or_default().insert(Arc::clone(path), (job.uid, Sieve::OPEN));
         }
     }
 

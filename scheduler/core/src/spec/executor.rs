@@ -3,7 +3,7 @@
 use quoron_common::{CHECKPOINT_BYTES, RESULT_MESSAGE_BYTES, hosts, or_default};
 use quoron_proto::api;
 
-use super::{check_label, check_labels, check_name, check_params, check_resources};
+use super::{check_count, check_label, check_labels, check_name, check_params, check_resources};
 use crate::{Invalid, limits};
 
 /// Checks an executor's first message, and puts it in its normal form.
@@ -56,8 +56,14 @@ pub fn check_reports(reports: &mut api::Reports) {
     }
 }
 
+pub fn check_results(results: &mut [api::AttemptResult]) -> Result<(), Invalid> {
+    check_count("results", results.len(), quoron_common::RESULTS_IN_ONE_CALL)?;
+    results.iter_mut().for_each(check_result);
+    Ok(())
+}
+
 /// Cuts a result down to what is kept. Outputs that could not be passed on make it a failure that says so.
-pub fn check_result(result: &mut api::AttemptResult) {
+fn check_result(result: &mut api::AttemptResult) {
     if let Err(Invalid { field, cause }) = check_params(&result.outputs) {
         quoron_common::fail_for_outputs(result, &format!("{}: {cause}", field.replacen("params", "outputs", 1)));
     }

@@ -141,8 +141,8 @@ fn check_rules(job: &api::Job) -> Result<(), Invalid> {
     check_within("notify", job.notify.len(), 0..=limits::CHANNELS_OF_A_JOB)?;
     job.notify.iter().try_for_each(|channel| check_name("notify", channel))?;
     check_within("priority", job.priority, -limits::PRIORITY..=limits::PRIORITY)?;
-    check_within("max_parallel", job.max_parallel.unwrap_or(1), 1..=1_000_000)?;
-    check_within("rate", job.rate.unwrap_or(1.0), 0.000_01..=1_000_000.0)
+    check_within("max_parallel", job.max_parallel.unwrap_or(1), 1..=limits::MAX_PARALLEL)?;
+    check_within("rate", job.rate.unwrap_or(1.0), limits::RATES)
 }
 
 fn check_placement(job: &api::Job) -> Result<(), Invalid> {

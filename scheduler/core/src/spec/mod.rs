@@ -1,5 +1,6 @@
 //! Checks what users send, before it reaches the log. The CLI and the server both call it.
 
+mod changes;
 mod channel;
 mod executor;
 mod job;
@@ -15,10 +16,11 @@ use quoron_common::{
 use quoron_proto::api;
 
 pub use self::{
+    changes::{check_apply, merge},
     channel::check_channel,
-    executor::{check_heartbeat, check_registration, check_reports, check_result},
+    executor::{check_heartbeat, check_registration, check_reports, check_results},
     job::{check_group, check_job, timing_of},
-    trigger::check_trigger,
+    trigger::{check_trigger, check_triggers},
 };
 use crate::{Invalid, limits};
 
@@ -138,6 +140,10 @@ pub fn check_within<T: PartialOrd + Display>(field: &str, value: T, range: Range
     } else {
         Err(Invalid::new(field, format!("it goes from {} to {}", range.start(), range.end())))
     }
+}
+
+fn check_count(field: &str, count: usize, most: usize) -> Result<(), Invalid> {
+    if count > most { Err(Invalid::new(field, format!("one call takes at most {most}"))) } else { Ok(()) }
 }
 
 fn check_labels(field: &str, labels: &BTreeMap<String, String>) -> Result<(), Invalid> {

@@ -2,8 +2,13 @@
 
 use quoron_proto::{api, store};
 
-use super::{at_most_one, check_duration, check_no_nul, check_params, check_time};
+use super::{at_most_one, check_count, check_duration, check_each, check_no_nul, check_params, check_time};
 use crate::{Invalid, limits, params};
+
+pub fn check_triggers(triggers: Vec<api::Trigger>) -> Result<Vec<store::Run>, Invalid> {
+    check_count("triggers", triggers.len(), limits::TRIGGERS_IN_ONE_CALL)?;
+    check_each("triggers", triggers, check_trigger)
+}
 
 pub fn check_trigger(trigger: api::Trigger) -> Result<store::Run, Invalid> {
     check_params(&trigger.params)?;

@@ -18,7 +18,7 @@ impl State {
     pub(crate) fn executors_in(&self, namespace: &str, after: &str) -> impl Iterator<Item = &Executor> {
         let range = PathRange::new(namespace, "", after);
         let paths = self.index.executor_paths.range::<str, _>(range.bounds());
-        paths.take_while(move |(path, _)| range.contains(path)).filter_map(|(_, uid)| self.executors.get(uid))
+        paths.filter_map(|(_, uid)| self.executors.get(uid))
     }
 
     /// Each executor's uid, id and health.

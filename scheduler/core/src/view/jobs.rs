@@ -10,7 +10,7 @@ use quoron_proto::{
 use super::PathRange;
 use crate::{
     Rejection, State,
-    index::Paths,
+    index::{Paths, Sieve},
     model::Job,
     policy::{Needs, Policy, Work},
 };
@@ -49,13 +49,18 @@ impl State {
 
     /// The names of the jobs that have missed spans, in order, from the one after `after`.
     pub fn jobs_with_misses(&self, namespace: &str, after: &str) -> impl Iterator<Item = &str> {
-        let jobs = self.jobs_in(&self.index.job_paths, PathRange::new(namespace, "", after));
-        jobs.filter(|job| !job.missed.is_empty()).map(|job| job.definition.name())
+        let jobs = self.jobs_in(&self.index.job_paths, PathRange::new(namespace, "", after), Sieve::MISSED_SPANS);
+        jobs.map(|job| job.definition.name())
     }
 
-    pub(super) fn jobs_in<'a>(&'a self, paths: &'a Paths, range: PathRange) -> impl Iterator<Item = &'a Job> {
-        let paths = paths.range::<str, _>(range.bounds());
-        paths.take_while(move |(path, _)| range.contains(path)).filter_map(|(_, uid)| self.jobs.get(*uid))
+    pub(super) fn jobs_in<'a>(
+        &'a self,
+        paths: &'a Paths,
+        range: PathRange,
+        wanted: Sieve,
+    ) -> impl Iterator<Item = &'a Job> {
+        let listed = paths.range::<str, _>(range.bounds()).map(|(_, listed)| listed);
+        listed.filter(move |(_, sieve)| sieve.may_hold(wanted)).filter_map(|(uid, _)| self.jobs.get(*uid))
     }
 
     /// Of the coming due times it gives only the first, because the others need zone data.

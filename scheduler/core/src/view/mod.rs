@@ -23,18 +23,21 @@ use crate::definition::path_of;
 struct PathRange {
     prefix: String,
     after: String,
+    last: String,
 }
 
 impl PathRange {
     fn new(namespace: &str, prefix: &str, after: &str) -> Self {
-        Self { prefix: path_of(namespace, prefix), after: path_of(namespace, after) }
+        let (prefix, after) = (path_of(namespace, prefix), path_of(namespace, after));
+        // A map panics on a range that ends before it starts.
+        let last = format!("{prefix}{}", char::MAX).max(after.clone());
+        Self { prefix, after, last }
     }
 
-    /// Where the range starts. It ends at the first path that it does not contain.
     fn bounds(&self) -> (Bound<&str>, Bound<&str>) {
         let start =
             if self.after >= self.prefix { Bound::Excluded(&*self.after) } else { Bound::Included(&*self.prefix) };
-        (start, Bound::Unbounded)
+        (start, Bound::Included(&self.last))
     }
 
     fn contains(&self, path: &str) -> bool {

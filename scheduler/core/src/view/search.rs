@@ -1,38 +1,14 @@
 //! Lists of jobs, and their filters.
 
-use bytes::Bytes;
-use prost::Message;
 use quoron_common::or_default;
 use quoron_proto::api::{self, job_status::Condition};
 
 use super::PathRange;
-use crate::{State, history_key, model::Job};
-
-/// The fields of a `Job` that a search looks in. Decoding them copies nothing.
-#[derive(Message)]
-struct Texts {
-    #[prost(bytes = "bytes", tag = "1")]
-    name: Bytes,
-    #[prost(bytes = "bytes", tag = "3")]
-    description: Bytes,
-    #[prost(bytes = "bytes", tag = "20")]
-    command: Bytes,
-    #[prost(bytes = "bytes", repeated, tag = "21")]
-    argv: Vec<Bytes>,
-    #[prost(bytes = "bytes", tag = "22")]
-    handler: Bytes,
-    #[prost(bytes = "bytes", tag = "30")]
-    group: Bytes,
-}
-
-fn mentions(job: &Job, sought: &[u8]) -> bool {
-    let holds_it = |text: &Bytes| text.windows(sought.len()).any(|part| part.eq_ignore_ascii_case(sought));
-    let spec = &job.definition.record.spec;
-    holds_it(spec)
-        && Texts::decode(spec.clone()).is_ok_and(|it| {
-            [&it.name, &it.description, &it.command, &it.handler, &it.group].into_iter().chain(&it.argv).any(holds_it)
-        })
-}
+use crate::{
+    State, history_key,
+    index::{Sieve, mentions},
+    model::Job,
+};
 
 impl State {
     /// The name of each job that it looks at after `page_token`, in order, with the job if that passes the filters.
@@ -61,7 +37,8 @@ impl State {
             };
             has_condition && (sought.is_empty() || mentions(job, sought))
         };
-        let jobs = paths.map(|paths| self.jobs_in(paths, range)).into_iter().flatten().chain(children);
+        let jobs =
+            paths.map(|paths| self.jobs_in(paths, range, Sieve::of_text(sought))).into_iter().flatten().chain(children);
         jobs.map(move |job| (job.definition.name(), passes(job).then(|| self.job_view(job))))
     }
 }

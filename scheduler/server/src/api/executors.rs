@@ -16,6 +16,7 @@ use super::{
     calls::{identify, unpack},
     paging::{page_size, take_page},
     scope::{admit, token_of},
+    to_status,
 };
 use crate::leader::open_session;
 
@@ -33,7 +34,7 @@ impl ExecutorService for Api {
         request: Request<api::ReportResultsRequest>,
     ) -> Result<Response<api::ReportResultsResponse>, Status> {
         let (token_name, mut request) = (token_of(&request)?.name.clone(), admit(request)?);
-        request.results.iter_mut().for_each(spec::check_result);
+        spec::check_results(&mut request.results).map_err(to_status)?;
         let report = Action::GatewayReport(store::GatewayReport { token_name, request: Some(request) });
         unpack(self.0.leading().await?.propose(report.into()).await?).map(Response::new)
     }

@@ -4,7 +4,7 @@ use quoron_common::{
     or_default,
     trace::{self, Span, SpanKind},
 };
-use quoron_core::{InstanceId, Invalid, State, access, limits, scheduled_time, spec};
+use quoron_core::{InstanceId, State, access, limits, scheduled_time, spec};
 use quoron_proto::{
     api::{self, job_service_server::JobService},
     store::{self, command::Action, put_jobs::Mode},
@@ -14,7 +14,7 @@ use tonic::{Request, Response, Status};
 use super::{
     Api,
     calls::{identify, job_name},
-    job_edits::{only_job, put_many, put_one, with_fire_times},
+    job_edits::{only_job, put_one, with_fire_times},
     off_thread,
     paging::{Page, page_size},
     scope::{admit, token_of},
@@ -96,13 +96,10 @@ impl JobService for Api {
         &self,
         request: Request<api::ApplyJobsRequest>,
     ) -> Result<Response<api::ApplyJobsResponse>, Status> {
-        // Whoever sets a channel's address can make a node call it.
-        if !request.get_ref().channels.is_empty() {
-            access::check_role(&*token_of(&request)?, api::token::Role::Admin).map_err(to_status)?;
-        }
+        access::check_apply(&*token_of(&request)?, request.get_ref()).map_err(to_status)?;
         let (call, request) = identify(request, |request| &request.request_id)?;
         let validate_only = request.validate_only;
-        let put = off_thread(|| put_many(request)).await?.map_err(to_status)?;
+        let put = off_thread(|| spec::check_apply(request)).await?.map_err(to_status)?;
         let mut response = match validate_only {
             true => self.0.read().await?.preview(&put).map_err(to_status)?,
             false => self.commit(call, Action::PutJobs(put)).await?,
@@ -142,13 +139,7 @@ impl JobService for Api {
     ) -> Result<Response<api::BatchTriggerJobResponse>, Status> {
         let (traceparent, span) = trace_trigger(&request, &request.get_ref().name);
         let (call, request) = identify(request, |request| &request.request_id)?;
-        if request.triggers.len() > limits::TRIGGERS_IN_ONE_CALL {
-            return Err(to_status(Invalid::new(
-                "triggers",
-                format!("one call takes at most {}", limits::TRIGGERS_IN_ONE_CALL),
-            )));
-        }
-        let runs = spec::check_each("triggers", request.triggers, spec::check_trigger).map_err(to_status)?;
+        let runs = spec::check_triggers(request.triggers).map_err(to_status)?;
         let times: Vec<_> =
             runs.iter().map(|run| store::Run { delay: run.delay, at: run.at, ..Default::default() }).collect();
         let trigger = store::Trigger {

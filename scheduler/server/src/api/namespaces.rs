@@ -3,7 +3,7 @@
 use quoron_common::or_default;
 use quoron_core::{access, spec};
 use quoron_proto::{
-    api::{self, namespace_service_server::NamespaceService, token::Role},
+    api::{self, namespace_service_server::NamespaceService},
     store::{self, command::Action},
 };
 use tonic::{Request, Response, Status};
@@ -48,12 +48,7 @@ impl NamespaceService for Api {
         &self,
         request: Request<api::UpdateNamespaceRequest>,
     ) -> Result<Response<api::Namespace>, Status> {
-        if request.get_ref().quota.is_some() {
-            let token = token_of(&request)?;
-            access::check_role(&token, Role::Admin)
-                .and(access::check_namespace(&token, access::ALL))
-                .map_err(to_status)?;
-        }
+        access::check_namespace_update(&*token_of(&request)?, request.get_ref()).map_err(to_status)?;
         let (call, request) = identify(request, |request| &request.request_id)?;
         let update = store::UpdateNamespace {
             name: checked(&request.name)?.to_owned(),

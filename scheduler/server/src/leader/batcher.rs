@@ -6,11 +6,11 @@ use futures::StreamExt;
 use openraft::{Instant as _, raft::WriteOption};
 use prost::Message;
 use quoron_common::time;
-use quoron_core::{Effects, Invalid, Outcome, Planner, clock::Reading};
+use quoron_core::{Effects, Invalid, Outcome, Planner, clock::Reading, pulse::TICK};
 use quoron_proto::store::{self, reply};
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{Leading, Proposal, leases};
+use super::{Leading, Proposal};
 use crate::{
     node::Node,
     raft::{self, EncodedBatch, Types},
@@ -143,7 +143,7 @@ impl<'a> Batcher<'a> {
         };
         let mut changed = futures::FutureExt::now_or_never(self.leading.leases_changed.notified()).is_some();
         if !changed && self.held_back.is_none() && !wait.is_zero() {
-            let alarm = self.next_tick.min(Instant::now() + wait.min(leases::TICK));
+            let alarm = self.next_tick.min(Instant::now() + wait.min(TICK));
             tokio::select! {
                 proposal = self.queue.recv() => self.held_back = proposal,
                 () = self.leading.leases_changed.notified() => changed = true,
@@ -153,7 +153,7 @@ impl<'a> Batcher<'a> {
         let now = Instant::now();
         if now >= self.next_tick {
             // Ticks that were slept through are not made up: a leader that was frozen has heard nothing.
-            self.next_tick = (self.next_tick + leases::TICK).max(now + leases::TICK / 2);
+            self.next_tick = (self.next_tick + TICK).max(now + TICK / 2);
             self.leading.leases.lock().tick();
             return true;
         }

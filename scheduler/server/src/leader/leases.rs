@@ -1,27 +1,17 @@
 //! Executors' heartbeats, which stay in the leader's memory. Only a change of health is replicated.
-//!
-//! Silence is counted in ticks of the leader loop, not in elapsed time, so a leader that was itself stalled does not
-//! blame its executors. A new leader starts every count afresh.
 
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
-    time::Duration,
 };
 
 use parking_lot::Mutex;
-use quoron_common::LEASE;
-use quoron_core::State;
+use quoron_core::{State, pulse::Pulse};
 use quoron_proto::{
     api,
     store::{self, command::Action},
 };
 use tokio::sync::{mpsc, oneshot, watch};
-
-pub const TICK: Duration = Duration::from_millis(250);
-/// Three missed heartbeats, and a tick to spare for the third.
-const TICKS_UNTIL_UNREACHABLE: u32 = 13;
-const TICKS_IN_A_LEASE: u32 = LEASE as u32 / TICK.as_millis() as u32;
 
 #[derive(Default)]
 pub struct Leases(HashMap<u64, Lease>);
@@ -38,17 +28,6 @@ struct Lease {
 pub struct OutputRequest {
     pub wanted: api::ReadOutput,
     pub reply: oneshot::Sender<api::OutputChunk>,
-}
-
-/// What a stream has heard from its executor.
-#[derive(Default)]
-pub struct Pulse {
-    pub silent_ticks: u32,
-    pub closed: bool,
-    /// Its deregistration is on its way, so no heartbeat renews its lease.
-    pub expired: bool,
-    /// `None` until the stream says.
-    pub heartbeat: Option<api::Heartbeat>,
 }
 
 impl Lease {
@@ -97,20 +76,11 @@ impl Leases {
         for (executor, id, known) in state.executor_health() {
             let inherited = || Lease::new(Pulse { closed: known.unreachable, ..Pulse::default() });
             let lease = earlier.remove(&executor).unwrap_or_else(inherited);
-            let mut pulse = lease.pulse.lock();
-            pulse.expired |= pulse.silent_ticks > TICKS_IN_A_LEASE;
-            let health = store::Health {
-                unreachable: pulse.closed || pulse.silent_ticks >= TICKS_UNTIL_UNREACHABLE,
-                draining: pulse.heartbeat.as_ref().map_or(known.draining, |heard| heard.draining),
-                unhealthy: pulse.heartbeat.as_ref().map_or(&known.unhealthy, |heard| &heard.unhealthy).clone(),
-            };
-            if pulse.expired {
+            let action = lease.pulse.lock().review(executor, known);
+            if matches!(action, Some(Action::Deregister(_))) {
                 tracing::warn!(executor = id, "an executor's lease has ended");
-                actions.push(Action::Deregister(store::Deregister { executor, ..Default::default() }));
-            } else if health != *known {
-                actions.push(Action::SetHealth(store::SetHealth { executor, health: Some(health) }));
             }
-            drop(pulse);
+            actions.extend(action);
             self.0.insert(executor, lease);
         }
         actions.into_iter().map(store::Command::from).collect()

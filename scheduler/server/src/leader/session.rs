@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use prost::Message;
+use quoron_core::pulse::Pulse;
 use quoron_core::{Rejection, access, cluster::show_id, spec, view::Outbox};
 use quoron_proto::{
     api::{self, work_request},
@@ -14,11 +15,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::{
-    Leading,
-    leases::{OutputRequest, Pulse},
-    lost_leadership,
-};
+use super::{Leading, leases::OutputRequest, lost_leadership};
 use crate::{api::to_status, node::Node};
 
 /// Results are gathered into one command up to this size.

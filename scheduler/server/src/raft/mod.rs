@@ -8,7 +8,7 @@ mod service;
 mod survey;
 pub mod wire;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use openraft::SnapshotPolicy;
@@ -73,9 +73,19 @@ pub fn settings(config: &Config) -> anyhow::Result<Arc<openraft::Config>> {
     Ok(Arc::new(settings.validate()?))
 }
 
+const END_OF_EDITS: Duration = Duration::from_secs(1);
+
 pub async fn take_snapshots(node: Arc<Node>) -> anyhow::Result<()> {
+    let wanted = &node.snapshot_wanted;
     loop {
-        node.snapshot_wanted.notified().await;
+        let edits_are_over = async {
+            wanted.after_these_edits.notified().await;
+            while tokio::time::timeout(END_OF_EDITS, wanted.after_these_edits.notified()).await.is_ok() {}
+        };
+        tokio::select! {
+            () = wanted.now.notified() => {}
+            () = edits_are_over => {}
+        }
         node.raft.trigger().snapshot().await?;
     }
 }

@@ -18,7 +18,7 @@ use openraft::{
 use parking_lot::Mutex;
 use prost::Message;
 use quoron_core::{Effects, State, access::Tokens};
-use quoron_proto::store;
+use quoron_proto::store::{self, command::Action};
 use tokio::{
     sync::{Notify, RwLock, broadcast, watch},
     task::spawn_blocking,
@@ -39,9 +39,16 @@ pub struct MachineSettings {
     pub max_cluster_version: u32,
 }
 
+#[derive(Default)]
+pub struct SnapshotWanted {
+    pub now: Notify,
+    /// Definitions take long to replay, but a snapshot in the midst of a large `apply` would soon be outdated.
+    pub after_these_edits: Notify,
+}
+
 pub struct Machine {
     pub state: Arc<RwLock<State>>,
-    pub snapshot_wanted: Arc<Notify>,
+    pub snapshot_wanted: Arc<SnapshotWanted>,
     pub changes: broadcast::Sender<Arc<[u64]>>,
     /// These two follow `state`, for calls that must not wait for its lock.
     pub tokens: watch::Sender<Arc<Tokens>>,
@@ -52,6 +59,7 @@ pub struct Machine {
     history: History,
     saved: Arc<SavedSnapshot>,
     bytes_since_snapshot: u64,
+    edit_bytes_since_snapshot: u64,
     settings: MachineSettings,
 }
 
@@ -121,6 +129,7 @@ impl Machine {
             history,
             saved: Arc::new(saved),
             bytes_since_snapshot: 0,
+            edit_bytes_since_snapshot: 0,
             settings,
         })
     }
@@ -143,9 +152,15 @@ impl Machine {
         if self.bytes_since_snapshot >= self.settings.snapshot_after_bytes.max(self.saved.bytes.load(Ordering::Relaxed))
         {
             self.bytes_since_snapshot = 0;
-            self.snapshot_wanted.notify_one();
+            self.snapshot_wanted.now.notify_one();
         }
         let batch = store::Batch::decode(batch.0)?;
+        for edit in batch.commands.iter().filter(|command| matches!(command.action, Some(Action::PutJobs(_)))) {
+            self.edit_bytes_since_snapshot += edit.encoded_len() as u64;
+            if self.edit_bytes_since_snapshot >= self.settings.snapshot_after_bytes {
+                self.snapshot_wanted.after_these_edits.notify_one();
+            }
+        }
         // Reserved first and filled under the lock: a reader that misses an instance in the state then finds it in
         // the history, and no reader waits for the lock while the history is slow.
         let slot = self.history.reserve().await?;
@@ -198,6 +213,7 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
+        (self.bytes_since_snapshot, self.edit_bytes_since_snapshot) = (0, 0);
         SnapshotBuilder {
             snapshot: Arc::new(self.state.read().await.snapshot()),
             meta: self.applied.clone(),

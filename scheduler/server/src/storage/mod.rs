@@ -15,7 +15,7 @@ use anyhow::{Context, ensure};
 pub use data_dir::{DataDir, random_id};
 pub use history::{History, RECEIPT_LIFE, Retention};
 pub use log::LogStore;
-pub use machine::{Machine, MachineSettings};
+pub use machine::{Machine, MachineSettings, SnapshotWanted};
 
 pub fn open(
     directory: &Arc<DataDir>,

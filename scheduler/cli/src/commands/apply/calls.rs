@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Context;
+use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use quoron_common::{call, credentials::unique_id};
 use quoron_core::limits::{CHANNEL_BYTES, DEPENDENCY_DEPTH, JOBS_IN_ONE_APPLY};
@@ -13,6 +14,8 @@ use quoron_jobfile::Documents;
 use crate::session::Session;
 
 const CALL_BYTES: usize = 1 << 20;
+/// So that one is checked while another is committed.
+const CALLS_AT_ONCE: usize = 3;
 
 type Name<'a> = (&'a str, &'a str);
 
@@ -34,10 +37,13 @@ pub async fn send(documents: Documents, dry_run: bool, session: &Session) -> any
     sort_parents_first(&mut jobs);
     sort_parents_first(&mut deletions);
     deletions.reverse();
-    // Only parents and channels can be refused for what the cluster holds, and then nothing must have been applied.
+    // What the cluster would refuse must be found before anything is applied.
     let mut all = api::ApplyJobsResponse::default();
-    if dry_run || jobs.iter().any(|job| !job.after.is_empty() || !job.notify.is_empty()) {
-        all.results = preview(&jobs, &channels, session).await?;
+    let mut previews = stream::iter(previews(&jobs, &channels))
+        .map(async |(request, count)| call!(session.client, jobs.apply_jobs, request).await.map(|reply| (reply, count)))
+        .buffered(CALLS_AT_ONCE);
+    while let Some((reply, count)) = previews.try_next().await? {
+        all.results.extend(reply.results.into_iter().take(if dry_run { count } else { 0 }));
     }
     let group_calls =
         groups.chunks(JOBS_IN_ONE_APPLY).map(|groups| api::ApplyJobsRequest { groups: groups.to_vec(), ..request() });
@@ -54,31 +60,33 @@ pub async fn send(documents: Documents, dry_run: bool, session: &Session) -> any
         };
         all.results.extend(deletions.iter().map(deleted));
         (jobs, deletions) = (&[], &[]);
-    } else {
-        all.results.clear();
     }
     let job_calls = parts(jobs).map(|jobs| api::ApplyJobsRequest { jobs: jobs.to_vec(), ..request() });
     let deletion_calls = parts(deletions).map(|jobs| api::ApplyJobsRequest { deletions: jobs.to_vec(), ..request() });
-    for request in group_calls.chain(channel_calls).chain(job_calls).chain(deletion_calls) {
-        let response = call!(session.client, jobs.apply_jobs, request).await;
-        let response =
-            response.with_context(|| format!("{} jobs were applied; apply again to finish", all.results.len()))?;
-        all.results.extend(response.results);
-        all.groups.extend(response.groups);
-        all.channels.extend(response.channels);
+    let is_ordered = !groups.is_empty()
+        || !channels.is_empty()
+        || !deletions.is_empty()
+        || jobs.iter().any(|job| !job.after.is_empty());
+    let mut replies = stream::iter(group_calls.chain(channel_calls).chain(job_calls).chain(deletion_calls))
+        .map(async |request| call!(session.client, jobs.apply_jobs, request).await)
+        .buffered(if is_ordered { 1 } else { CALLS_AT_ONCE });
+    while let Some(reply) = replies.next().await {
+        let reply = reply
+            .with_context(|| format!("at least {} jobs were applied; apply again to finish", all.results.len()))?;
+        all.results.extend(reply.results);
+        all.groups.extend(reply.groups);
+        all.channels.extend(reply.channels);
     }
     Ok(all)
 }
 
 /// A dry run in parts. Each part brings its ancestors and channels along, because the parts before it have changed nothing.
-async fn preview(
-    jobs: &[api::Job],
-    channels: &[api::Channel],
-    session: &Session,
-) -> anyhow::Result<Vec<api::AppliedJob>> {
-    let (by_name, mut results) = (by_name(jobs), Vec::new());
-    let mut rest = jobs;
-    while let Some(mut part) = parts(rest).next() {
+/// With each comes the number of its own jobs.
+fn previews(jobs: &[api::Job], channels: &[api::Channel]) -> impl Iterator<Item = (api::ApplyJobsRequest, usize)> {
+    let has_parents = jobs.iter().any(|job| !job.after.is_empty());
+    let (by_name, mut rest) = (by_name(if has_parents { jobs } else { &[] }), jobs);
+    std::iter::from_fn(move || {
+        let mut part = parts(rest).next()?;
         let mut family = with_ancestors(part, &by_name);
         let named_by = |family: &[&api::Job]| {
             let names: HashSet<Name> =
@@ -95,10 +103,9 @@ async fn preview(
             validate_only: true,
             ..Default::default()
         };
-        results.extend(call!(session.client, jobs.apply_jobs, request).await?.results.into_iter().take(part.len()));
         rest = &rest[part.len()..];
-    }
-    Ok(results)
+        Some((request, part.len()))
+    })
 }
 
 fn parts(mut jobs: &[api::Job]) -> impl Iterator<Item = &[api::Job]> {
