@@ -5,6 +5,7 @@ use std::{fs, process::Stdio, time::Duration};
 use quoron_common::client::Connection;
 use quoron_proto::api;
 use quoron_tests::{COMMANDS, Cluster, Process, ROOT_TOKEN, until};
+use rustix::process::Signal;
 
 #[tokio::test]
 async fn output_is_followed_live_through_a_follower_a_failover_and_a_retry() {
@@ -47,6 +48,13 @@ async fn output_is_any_bytes_outlives_a_restart_and_leaves_its_tail_when_the_exe
     sidecar.kill().await;
     let mut sidecar = cluster.sidecar("a", &COMMANDS).await;
     assert!(logs(&binary).await == (bytes.clone(), String::new()));
+    sidecar.signal(Signal::STOP);
+    let thaw = async {
+        tokio::time::sleep(Duration::from_secs(4)).await;
+        sidecar.signal(Signal::CONT);
+    };
+    assert!(tokio::join!(logs(&binary), thaw).0 == (bytes.clone(), String::new()), "a slow executor is not gone");
+    until("it is ready again", async || cluster.cli("executor list").await.ok().contains("READY")).await;
     let (kept, notice) = logs(&huge).await;
     assert_eq!((kept.len(), &*notice), (16 << 20, "3222784 bytes are no longer kept\n"));
 

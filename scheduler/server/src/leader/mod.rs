@@ -24,7 +24,8 @@ use crate::node::Node;
 
 /// Callers wait once this many commands do.
 const QUEUED_PROPOSALS: usize = 1024;
-const OUTPUT_PATIENCE: Duration = Duration::from_secs(3);
+/// Longer than a lease, so that output is not called gone while its executor is only slow.
+const OUTPUT_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A handle on one spell of leadership. When that ends, its proposals fail and its streams close.
 #[derive(Clone)]
