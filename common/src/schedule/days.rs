@@ -35,11 +35,33 @@ pub enum WeekDay {
     Last(i8),
 }
 
+/// Day N of a month is bit N.
+type DaySet = u64;
+
+#[derive(Clone, Copy)]
+struct Month {
+    last: i8,
+    first_weekday: i8,
+}
+
+impl Month {
+    /// Empty if the month has no such day.
+    fn day(self, day: i8) -> DaySet {
+        if (1..=self.last).contains(&day) { 1 << day } else { 0 }
+    }
+}
+
 impl Days {
-    pub fn matches(&self, date: Date) -> bool {
-        let in_month = self.of_month.iter().any(|day| day.matches(date));
-        let in_week = || self.of_week.iter().any(|day| day.matches(date));
-        if self.either { in_month || in_week() } else { in_month && in_week() }
+    /// The first day of the month of `from` that matches, from that day on.
+    pub fn first_from(&self, from: Date) -> Option<i8> {
+        let month = Month {
+            last: from.days_in_month(),
+            first_weekday: from.first_of_month().weekday().to_sunday_zero_offset(),
+        };
+        let of_month = self.of_month.iter().fold(0, |days, day| days | day.among(month));
+        let of_week = self.of_week.iter().fold(0, |days, day| days | day.among(month));
+        let days = if self.either { of_month | of_week } else { of_month & of_week };
+        Some(from.day() + (days >> from.day()).trailing_zeros() as i8).filter(|day| *day <= month.last)
     }
 
     pub fn weekdays_in_words(&self) -> String {
@@ -56,33 +78,32 @@ impl Days {
 impl MonthDay {
     /// `text` is in upper case.
     pub fn parse_list(text: &str) -> Result<BTreeSet<Self>, String> {
-        let mut days = BTreeSet::new();
+        let mut days = Vec::new();
         for term in text.split(',') {
             if let Some(anchor) = term.strip_suffix('W') {
-                days.insert(Self::WorkdayNear(Anchor::parse(anchor)?));
+                days.push(Self::WorkdayNear(Anchor::parse(anchor)?));
             } else if term.starts_with('L') {
-                days.insert(Self::On(Anchor::parse(term)?));
+                days.push(Self::On(Anchor::parse(term)?));
             } else {
                 days.extend(field::DAY.term(term)?.map(|day| Self::On(Anchor::Day(day as i8))));
             }
         }
-        Ok(days)
+        Ok(BTreeSet::from_iter(days))
     }
 
-    fn matches(self, date: Date) -> bool {
-        let last = date.days_in_month();
+    fn among(self, month: Month) -> DaySet {
         match self {
-            Self::On(anchor) => anchor.day(last) == date.day(),
+            Self::On(anchor) => month.day(anchor.day(month.last)),
             Self::WorkdayNear(anchor) => {
-                let target = anchor.day(last);
-                let workday = match (weekday(date) + target - date.day()).rem_euclid(7) {
+                let target = anchor.day(month.last);
+                let workday = match (month.first_weekday + target - 1).rem_euclid(7) {
                     6 if target == 1 => 3,
                     6 => target - 1,
-                    0 if target == last => target - 2,
+                    0 if target == month.last => target - 2,
                     0 => target + 1,
                     _ => target,
                 };
-                (1..=last).contains(&target) && workday == date.day()
+                if month.day(target) == 0 { 0 } else { month.day(workday) }
             }
         }
     }
@@ -129,15 +150,13 @@ impl WeekDay {
         Ok(days)
     }
 
-    fn matches(self, date: Date) -> bool {
+    fn among(self, month: Month) -> DaySet {
+        let (Self::Every(weekday) | Self::Nth(weekday, _) | Self::Last(weekday)) = self;
+        let first = 1 + (weekday - month.first_weekday).rem_euclid(7);
         match self {
-            Self::Every(day) => weekday(date) == day,
-            Self::Nth(day, nth) => weekday(date) == day && (date.day() + 6) / 7 == nth,
-            Self::Last(day) => weekday(date) == day && date.day() + 7 > date.days_in_month(),
+            Self::Every(_) => (0..5).fold(0, |days, week| days | month.day(first + 7 * week)),
+            Self::Nth(_, nth) => month.day(first + 7 * (nth - 1)),
+            Self::Last(_) => month.day(first + (month.last - first) / 7 * 7),
         }
     }
-}
-
-fn weekday(date: Date) -> i8 {
-    date.weekday().to_sunday_zero_offset()
 }

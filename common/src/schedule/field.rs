@@ -42,13 +42,17 @@ pub const WEEKDAY: Field = Field { name: "day of week", min: 0, max: 7, names: &
 pub const QUARTZ_WEEKDAY: Field = Field { min: 1, ..WEEKDAY };
 
 impl Field {
+    pub fn is_all(&self, values: &Values) -> bool {
+        values.len() as u32 > self.max - self.min
+    }
+
     /// Expands a comma-separated list.
     pub fn list(&self, text: &str) -> Result<Values, String> {
-        let mut values = Values::new();
+        let mut values = Vec::new();
         for term in text.split(',') {
             values.extend(self.term(term)?);
         }
-        Ok(values)
+        Ok(Values::from_iter(values))
     }
 
     /// Expands `*`, `a` or `a-b`, each with an optional `/step`.
@@ -58,7 +62,7 @@ impl Field {
             Some((first, last)) => (self.value(first)?, self.value(last)?),
             None if range == "*" => (self.min, self.max),
             None if step.is_some() => (self.value(range)?, self.max),
-            None => (self.value(range)?, self.value(range)?),
+            None => self.value(range).map(|value| (value, value))?,
         };
         let width = self.max - self.min + 1;
         let step = match step {
@@ -76,9 +80,9 @@ impl Field {
 
     pub fn value(&self, text: &str) -> Result<u32, String> {
         let is_named = |name: &&str| name.eq_ignore_ascii_case(text) || name[..3].eq_ignore_ascii_case(text);
-        let named = self.names.iter().position(is_named).map(|position| self.min + position as u32);
-        named
-            .or_else(|| number(text))
+        let named = || self.names.iter().position(is_named).map(|position| self.min + position as u32);
+        number(text)
+            .or_else(named)
             .filter(|value| (self.min..=self.max).contains(value))
             .ok_or_else(|| format!("{text:?} is not a valid {}; it goes from {} to {}", self.name, self.min, self.max))
     }

@@ -1,7 +1,8 @@
 //! A cron line in one of three dialects, searched in zone-free time.
 
+use std::sync::OnceLock;
+
 use chrono::{Datelike, TimeZone, Timelike, Utc};
-use cron::TimeUnitSpec;
 use jiff::civil::{self, DateTime};
 use quoron_proto::api::job::Dialect;
 
@@ -25,16 +26,13 @@ pub enum CronError {
 
 #[derive(Debug)]
 pub struct CronLine {
-    /// Every field but the two for days.
-    calendar: cron::Schedule,
-    days: Days,
-    has_seconds: bool,
-    /// The line names times of day, so it follows the wall clock through a clock change.
-    pub(super) fixed_time: bool,
+    fields: Reading,
+    /// Searches every field but the two for days. It costs more than all the rest, and a mere check needs none.
+    calendar: OnceLock<Option<cron::Schedule>>,
 }
 
 /// What one dialect makes of a line.
-#[derive(PartialEq)]
+#[derive(Debug, PartialEq)]
 pub struct Reading {
     pub seconds: Values,
     pub minutes: Values,
@@ -48,36 +46,47 @@ pub struct Reading {
 
 impl CronLine {
     pub fn parse(text: &str, dialect: Dialect) -> Result<Self, CronError> {
-        let line = Reading::parse(text, dialect)?.into_line()?;
-        line.next_after(civil::datetime(1970, 1, 1, 0, 0, 0, 0)).ok_or(CronError::Never)?;
-        Ok(line)
+        let fields = Reading::parse(text, dialect)?;
+        if fields.can_fire() { Ok(Self { fields, calendar: OnceLock::new() }) } else { Err(CronError::Never) }
+    }
+
+    /// The line names times of day, so it follows the wall clock through a clock change.
+    pub(super) fn has_fixed_time(&self) -> bool {
+        self.fields.fixed_time
     }
 
     /// If the line names this local time, the length of the second, minute, hour or day that it wholly names.
     /// A line of five fields names whole minutes.
     pub(super) fn names(&self, time: DateTime) -> Option<Millis> {
-        let start = if self.has_seconds { time } else { time.with().second(0).build().ok()? };
-        if !self.calendar.includes(to_chrono(start)?) || !self.days.matches(time.date()) {
+        let Reading { seconds, minutes, hours, days, has_seconds, .. } = &self.fields;
+        let start = if *has_seconds { time } else { time.with().second(0).build().ok()? };
+        if !self.calendar()?.includes(to_chrono(start)?) || days.first_from(time.date()) != Some(time.day()) {
             return None;
         }
-        let calendar = &self.calendar;
         let whole =
-            [!self.has_seconds || calendar.seconds().is_all(), calendar.minutes().is_all(), calendar.hours().is_all()];
+            [!has_seconds || field::SECOND.is_all(seconds), field::MINUTE.is_all(minutes), field::HOUR.is_all(hours)];
         Some([SECOND, MINUTE, HOUR, DAY][whole.into_iter().take_while(|is_whole| *is_whole).count()])
     }
 
     /// The first matching local time that is later than `after`.
     pub(super) fn next_after(&self, mut after: DateTime) -> Option<DateTime> {
+        let Reading { seconds, minutes, hours, days, .. } = &self.fields;
         loop {
-            let candidate = from_chrono(self.calendar.after(&to_chrono(after)?).next()?)?;
-            if self.days.matches(candidate.date()) {
-                return Some(candidate);
+            let candidate = from_chrono(self.calendar()?.after(&to_chrono(after)?).next()?)?;
+            match days.first_from(candidate.date()) {
+                Some(day) if day == candidate.day() => return Some(candidate),
+                Some(day) => {
+                    let [hour, minute, second] =
+                        [hours.first()?, minutes.first()?, seconds.first()?].map(|it| *it as i8);
+                    return DateTime::new(candidate.year(), candidate.month(), day, hour, minute, second, 0).ok();
+                }
+                None => after = candidate.date().last_of_month().at(23, 59, 59, 0),
             }
-            // Looking at a day costs far less than a search.
-            let rest_of_month = std::iter::successors(Some(candidate.date()), |day| day.tomorrow().ok())
-                .take_while(|day| day.month() == candidate.month());
-            after = rest_of_month.take_while(|day| !self.days.matches(*day)).last()?.at(23, 59, 59, 0);
         }
+    }
+
+    fn calendar(&self) -> Option<&cron::Schedule> {
+        self.calendar.get_or_init(|| self.fields.without_days().parse().ok()).as_ref()
     }
 }
 
@@ -141,23 +150,28 @@ impl Reading {
         })
     }
 
-    fn into_line(self) -> Result<CronLine, CronError> {
-        let list = |values: &Values, field: &field::Field| {
-            if values.len() as u32 > field.max - field.min {
-                return "*".to_owned();
-            }
-            values.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
+    fn can_fire(&self) -> bool {
+        let years =
+            (field::YEAR.min..=field::YEAR.max).filter(|year| self.years.as_ref().is_none_or(|it| it.contains(year)));
+        let mut months =
+            years.flat_map(|year| self.months.iter().map(move |month| civil::date(year as i16, *month as i8, 1)));
+        months.any(|first| self.days.first_from(first).is_some())
+    }
+
+    /// As the `cron` crate writes it.
+    fn without_days(&self) -> String {
+        let list = |values: &Values, field: &field::Field| match field.is_all(values) {
+            true => "*".to_owned(),
+            false => values.iter().map(u32::to_string).collect::<Vec<_>>().join(","),
         };
-        let text = format!(
+        format!(
             "{} {} {} * {} * {}",
             list(&self.seconds, &field::SECOND),
             list(&self.minutes, &field::MINUTE),
             list(&self.hours, &field::HOUR),
             list(&self.months, &field::MONTH),
-            self.years.map_or_else(|| "*".to_owned(), |years| list(&years, &field::YEAR)),
-        );
-        let calendar = text.parse().map_err(|error: cron::error::Error| CronError::Invalid(error.to_string()))?;
-        Ok(CronLine { calendar, days: self.days, has_seconds: self.has_seconds, fixed_time: self.fixed_time })
+            self.years.as_ref().map_or_else(|| "*".to_owned(), |years| list(years, &field::YEAR)),
+        )
     }
 }
 

@@ -10,7 +10,7 @@ use crate::time::{self, Millis};
 
 pub fn next_after(line: &CronLine, zone: &TimeZone, after: Millis) -> Option<Millis> {
     let after = time::to_jiff(after);
-    let next = if line.fixed_time { by_wall_clock(line, zone, after) } else { by_real_time(line, zone, after) };
+    let next = if line.has_fixed_time() { by_wall_clock(line, zone, after) } else { by_real_time(line, zone, after) };
     next.map(Timestamp::as_millisecond)
 }
 
