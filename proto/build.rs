@@ -35,6 +35,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".quoron.store.v1.Reply.result.executor")
         .boxed(".quoron.v1.JobStatus.missed_span")
         .boxed(".quoron.v1.Job.http")
+        .boxed(".quoron.v1.Job.status")
+        .boxed(".quoron.v1.AppliedJob.previous")
         .boxed(".quoron.v1.Assignment.http")
         .boxed(".quoron.store.v1.Instance.extras")
         .compile_fds(compiler.file_descriptor_set())?;

@@ -1,6 +1,6 @@
 //! The gRPC API, as a generated client sees it.
 
-use quoron_common::time;
+use quoron_common::{call, time};
 use quoron_proto::api::{self, instance::State};
 use quoron_tests::{Cluster, Recorder, until};
 use tonic::Code;
@@ -110,4 +110,20 @@ async fn lists_page_through_everything_once() {
     };
     let last = page(page(String::new()).await.next_page_token).await;
     assert_eq!((last.jobs.len(), &*last.jobs[0].name, &*last.next_page_token), (1, "waits", ""));
+}
+
+#[tokio::test]
+async fn an_apply_without_results_still_checks_and_applies() {
+    let cluster = Cluster::start(1).await;
+    let apply = async |after: &[String], validate_only| {
+        let job = api::Job { name: "a".into(), handler: "h".into(), after: after.to_vec(), ..Default::default() };
+        let request =
+            api::ApplyJobsRequest { jobs: vec![job], validate_only, omit_results: true, ..Default::default() };
+        call!(cluster.client, jobs.apply_jobs, request).await
+    };
+    for validate_only in [true, false] {
+        assert!(apply(&["nobody".into()], validate_only).await.unwrap_err().message().contains("nobody"));
+        assert_eq!(apply(&[], validate_only).await.unwrap(), api::ApplyJobsResponse::default());
+        assert_eq!(cluster.cli("job show a").await.success, !validate_only);
+    }
 }

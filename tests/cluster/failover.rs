@@ -29,6 +29,21 @@ async fn runs_go_on_without_a_gap_through_three_killed_leaders() {
 }
 
 #[tokio::test]
+async fn a_burst_that_is_committed_ahead_starts_no_run_early_through_a_handover() {
+    let cluster = Cluster::start(3).await;
+    let recorder = Recorder::start(cluster.executor().slots(1000)).await;
+    let job = |number| format!("--- {{name: j{number}, every: 500ms, handler: record}}\n");
+    cluster.apply(&(0..quoron_core::limits::BURST).map(job).collect::<String>()).await;
+    for _ in 0..3 {
+        recorder.catch_up("j0").await;
+        cluster.cli("cluster transfer").await.ok();
+    }
+    recorder.assert_unbroken(&cluster, "j0", 500).await;
+    let early: Vec<_> = recorder.take().into_iter().filter(|run| run.started < run.scheduled).collect();
+    assert!(early.is_empty(), "{early:?}");
+}
+
+#[tokio::test]
 async fn runs_missed_while_every_node_was_down_are_made_up() {
     for size in [1, 3] {
         let (mut cluster, recorder) = ticking(size).await;

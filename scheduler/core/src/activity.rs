@@ -6,10 +6,7 @@ use quoron_proto::{
     store::{Activity, Period},
 };
 
-use crate::{
-    Archived, State,
-    conditions::{is_failure, is_intended},
-};
+use crate::{State, conditions::is_intended};
 
 /// The length of a period, and how many are kept.
 #[derive(Clone, Copy)]
@@ -55,11 +52,12 @@ impl State {
     /// Counts the effects of the batch that is being applied.
     pub(crate) fn record_activity(&mut self) {
         let (now, effects, none) = (self.now(), &self.effects, Period::default());
-        let starts =
-            effects.lateness.iter().map(|(namespace, late)| (*namespace, Period { worst_lateness: *late, ..none }));
-        let endings = effects.archived.iter().filter_map(|archived| {
-            let Archived::Instance(it) = archived else { return None };
-            Some((it.definition.namespace_key(), Period { ended: 1, failed: is_failure(it.state()).into(), ..none }))
+        let starts = effects.lateness.chunk_by(|a, b| a.0 == b.0).map(|alike| {
+            (alike[0].0, Period { worst_lateness: alike.iter().map(|(_, late)| *late).max().unwrap_or(0), ..none })
+        });
+        let endings = effects.ended.chunk_by(|a, b| a == b).map(|alike| {
+            let ((namespace, has_failed), ended) = (alike[0], alike.len() as u64);
+            (namespace, Period { ended, failed: if has_failed { ended } else { 0 }, ..none })
         });
         let misses = effects.missed.iter().filter(|(_, reason, _)| !is_intended(*reason));
         let misses = misses.map(|(job, _, count)| (job.namespace_key(), Period { missed: *count, ..none }));

@@ -33,7 +33,8 @@ pub fn check(state: &State, changes: &BTreeMap<Name, Option<&api::Job>>) -> Resu
     };
     let dependent = changes.iter().filter(|(_, job)| job.is_some_and(|job| !job.after.is_empty()));
     let mut affected: BTreeSet<Name> = dependent.map(|(name, _)| name.clone()).collect();
-    let mut descendants: Vec<Name> = changes.keys().flat_map(children_of).collect();
+    let mut descendants: Vec<Name> =
+        changes.keys().take_while(|_| !state.index.children.is_empty()).flat_map(children_of).collect();
     while let Some(name) = descendants.pop() {
         if !changes.contains_key(&name) && affected.insert(name.clone()) {
             descendants.extend(children_of(&name));

@@ -22,11 +22,12 @@ impl State {
     pub fn preview(&self, put: &store::PutJobs) -> Result<api::ApplyJobsResponse, Rejection> {
         let specs = self.check_edits(put)?;
         let changed = put.jobs.iter().zip(specs).map(|(put, spec)| {
-            let (change, previous) = self.change_for(put, &spec);
             let current = self.find_job(&spec.namespace, &spec.name).ok();
+            let (change, previous) = self.change_for(put, current);
             let paused = put.paused.unwrap_or(current.is_some_and(Job::is_paused)).then_some(true);
             let notice = self.lack_of_executor(&Policy::new(&spec)).unwrap_or_default();
-            let job = api::Job { paused, status: Some(api::JobStatus { notice, ..Default::default() }), ..spec };
+            let job =
+                api::Job { paused, status: Some(Box::new(api::JobStatus { notice, ..Default::default() })), ..spec };
             api::AppliedJob { job: Some(job), change: change.into(), previous }
         });
         let deleted = put.deletions.iter().map(|deletion| self.deletion_result(deletion));
@@ -36,9 +37,10 @@ impl State {
     }
 
     /// Returns the jobs, decoded.
-    pub(crate) fn check_edits(&self, put: &store::PutJobs) -> Result<Vec<api::Job>, Rejection> {
+    pub fn check_edits(&self, put: &store::PutJobs) -> Result<Vec<api::Job>, Rejection> {
         let decode = |put: &store::PutJob| api::Job::decode(&*put.spec).map_err(|error| Invalid::new("job", error));
-        let specs = put.jobs.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
+        let mut specs = Vec::with_capacity(put.jobs.len());
+        put.jobs.iter().try_for_each(|put| decode(put).map(|spec| specs.push(spec)))?;
         if specs.iter().any(|spec| spec.exclusive) {
             self.check_feature(Feature::ExclusiveJobs)?;
         }
@@ -93,16 +95,16 @@ impl State {
     }
 
     /// With the job as it was, for an update.
-    pub(crate) fn change_for(&self, put: &store::PutJob, spec: &api::Job) -> (Change, Option<api::Job>) {
-        match self.find_job(&spec.namespace, &spec.name) {
-            Err(_) => (Change::Created, None),
-            Ok(job)
+    pub(crate) fn change_for(&self, put: &store::PutJob, known: Option<&Job>) -> (Change, Option<Box<api::Job>>) {
+        match known.filter(|job| !job.is_deleted()) {
+            None => (Change::Created, None),
+            Some(job)
                 if job.definition.record.spec == put.spec
                     && put.paused.is_none_or(|paused| paused == job.is_paused()) =>
             {
                 (Change::Unchanged, None)
             }
-            Ok(job) => (Change::Updated, Some(self.job_view(job))),
+            Some(job) => (Change::Updated, Some(Box::new(self.job_view(job)))),
         }
     }
 

@@ -26,6 +26,7 @@ pub mod orders;
 pub mod params;
 mod planner;
 mod policy;
+pub mod prefetch;
 pub mod pulse;
 mod rejection;
 mod snapshot;

@@ -86,3 +86,7 @@ pub const STEPS_IN_A_BATCH: usize = 8192;
 pub const SEARCHES_IN_A_BATCH: u64 = 20_000;
 /// Instances that one job makes, cancels or lets go in one turn.
 pub const STEPS_IN_A_TURN: usize = 1024;
+
+/// When at least `BURST` jobs share a due time, their entry is committed this early, and their assignments wait for the time.
+pub const HEAD_START: Millis = 10;
+pub const BURST: usize = 100;

@@ -15,7 +15,7 @@ use quoron_proto::{
     store::{self, command::Action},
 };
 
-use crate::{State, apply::ledger::Fate, limits, model::Job, spec};
+use crate::{State, apply::ledger::Fate, limits, model::Job, prefetch, spec};
 
 const MAX_CACHED_SCHEDULES: usize = 20_000;
 
@@ -69,7 +69,7 @@ impl Planner {
             }
         }
         let planned = actions.into_iter().map(store::Command::from);
-        let commands = planned.chain(requests.into_iter().map(|command| self.complete(command, now))).collect();
+        let commands = planned.chain(requests.into_iter().map(|command| Self::complete(command, now))).collect();
         store::Batch { now, planned_at: state.counters.definition, commands }
     }
 
@@ -120,11 +120,13 @@ impl Planner {
     }
 
     /// Fills in the due times that a request needs as of its own batch.
-    fn complete(&mut self, mut command: store::Command, now: Millis) -> store::Command {
+    fn complete(mut command: store::Command, now: Millis) -> store::Command {
         if let Some(Action::PutJobs(put)) = &mut command.action {
+            // These may not be due for long, and must not push out the schedules that are.
+            let mut planner = Self::default();
             for job in &mut put.jobs {
                 let timing = spec::timing_of(&api::Job::decode(&*job.spec).unwrap_or_default());
-                job.first_due = self.parse(&timing.encode_to_vec().into()).next_after(now);
+                job.first_due = planner.parse(&timing.encode_to_vec().into()).next_after(now);
             }
         }
         command
@@ -142,5 +144,6 @@ impl Planner {
 }
 
 fn due<'a>(state: &'a State, timers: &'a BTreeSet<(Millis, u64)>, now: Millis) -> impl Iterator<Item = &'a Job> {
-    timers.range(..=(now, u64::MAX)).filter_map(|(_, uid)| state.jobs.get(*uid))
+    let uids = timers.range(..=(now, u64::MAX)).map(|(_, uid)| *uid);
+    prefetch::ahead(uids, |uids| state.prefetch_jobs(uids)).filter_map(|uid| state.jobs.get(uid))
 }

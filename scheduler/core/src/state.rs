@@ -11,6 +11,7 @@ use crate::{
     definition::{Definitions, path_of},
     executor::Executor,
     index::{Index, InstanceMarks, JobMarks, Load, Timer},
+    limits,
     model::{Instance, Job, Place},
     orders::has_time,
     policy::{GroupId, Policy},
@@ -63,6 +64,12 @@ impl State {
         let planned = [&self.index.fires, &self.index.draws].map(|timers| timers.first().map(|(time, _)| *time));
         let rung = self.index.timers.first().map(|(time, _)| *time);
         planned.into_iter().chain([rung, unfinished]).flatten().min()
+    }
+
+    /// The next due time, if so many jobs share it that it gets a [head start](limits::HEAD_START).
+    pub fn next_burst(&self) -> Option<Millis> {
+        let mut times = self.index.fires.iter().map(|(time, _)| *time);
+        times.next().filter(|first| times.nth(limits::BURST - 2) == Some(*first))
     }
 
     pub(crate) fn job_named(&self, namespace: &str, name: &str) -> Option<&Job> {

@@ -3,7 +3,9 @@
 //! A clone shares every page, so taking a snapshot does not stall apply. Ids are given out in order, so rows that
 //! are made together, and mostly used together, share a page.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
+
+use rustc_hash::FxHashMap;
 
 const PAGE_ROWS: u64 = 32;
 
@@ -15,12 +17,14 @@ struct Page<T> {
 
 #[derive(Clone)]
 pub struct Table<T> {
-    pages: BTreeMap<u64, Arc<Page<T>>>,
+    pages: FxHashMap<u64, Arc<Page<T>>>,
+    /// The keys of `pages`, for going through them in order.
+    numbers: BTreeSet<u64>,
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { pages: BTreeMap::new() }
+        Self { pages: FxHashMap::default(), numbers: BTreeSet::new() }
     }
 }
 
@@ -40,8 +44,11 @@ impl<T: Clone> Table<T> {
     }
 
     pub fn insert(&mut self, id: u64, value: T) {
-        let (page, row) = locate(id);
-        let page = self.pages.entry(page).or_insert_with(|| Arc::new(Page { rows: Default::default(), len: 0 }));
+        let (number, row) = locate(id);
+        let page = self.pages.entry(number).or_insert_with(|| {
+            self.numbers.insert(number);
+            Arc::new(Page { rows: Default::default(), len: 0 })
+        });
         let page = Arc::make_mut(page);
         page.len += usize::from(page.rows[row].replace(Box::new(value)).is_none());
     }
@@ -53,25 +60,30 @@ impl<T: Clone> Table<T> {
         page.len -= 1;
         if page.len == 0 {
             self.pages.remove(&number);
+            self.numbers.remove(&number);
         }
         Some(value)
     }
 
     /// In order of id.
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.pages.values().flat_map(|page| page.rows.iter().filter_map(Option::as_deref))
+        self.numbers.iter().flat_map(|number| self.pages[number].rows.iter().filter_map(Option::as_deref))
     }
 
     pub fn iter_after(&self, id: u64) -> impl Iterator<Item = &T> {
         let (first_page, first_row) = locate(id + 1);
-        self.pages.range(first_page..).flat_map(move |(number, page)| {
-            page.rows[if *number == first_page { first_row } else { 0 }..].iter().filter_map(Option::as_deref)
+        self.numbers.range(first_page..).flat_map(move |number| {
+            self.pages[number].rows[if *number == first_page { first_row } else { 0 }..]
+                .iter()
+                .filter_map(Option::as_deref)
         })
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use proptest::prelude::*;
 
     use super::*;

@@ -8,6 +8,7 @@ mod tree;
 mod write;
 
 use std::{
+    cell::LazyCell,
     collections::HashMap,
     fs,
     path::{Path, PathBuf},
@@ -113,8 +114,18 @@ fn files_in(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
 
 /// Passes on each document with its first line. A YAML document may also be a list of them.
 pub fn parse(text: &str, namespace: &str, mut accept: impl FnMut(Result<(usize, Document), Fault>)) {
-    let syntax = tree::parse(text, |root| {
-        root.items().iter().for_each(|node| accept(to_document(node, namespace).map(|document| (node.line, document))));
+    let lines = LazyCell::new(|| text.lines().collect::<Vec<_>>());
+    // Text that is copied from a web page looks right and is not.
+    let explain = |fault: Fault| match lines.get(fault.line.wrapping_sub(1)) {
+        Some(line) if line.contains('\u{a0}') => {
+            Fault { cause: fault.cause + "; the line holds a no-break space", ..fault }
+        }
+        _ => fault,
+    };
+    let syntax = tree::parse_ahead(text, |root| {
+        for node in root.items() {
+            accept(to_document(node, namespace).map(|document| (node.line, document)).map_err(explain));
+        }
     });
     syntax.unwrap_or_else(|fault| accept(Err(fault)));
 }
@@ -124,9 +135,9 @@ fn to_document(node: &Node, namespace: &str) -> Result<Document, Fault> {
     let to_fault = |invalid: Invalid| Fault::new(node.line_of(&invalid.field), invalid);
     match &*node.text_at("kind").unwrap_or("job").to_lowercase() {
         "job" => {
-            let job: api::Job = read::document(node)?;
-            let job = api::Job { namespace: or_given(job.namespace), ..job };
-            spec::check_job(job.clone()).map(|_| Document::Job(Box::new(job))).map_err(to_fault)
+            let mut job: Box<api::Job> = Box::new(read::document(node)?);
+            job.namespace = or_given(job.namespace);
+            spec::check_definition(&job).map(|()| Document::Job(job)).map_err(to_fault)
         }
         "group" => {
             let group: api::Group = read::document(node)?;
@@ -163,6 +174,12 @@ mod tests {
     fn fault(text: &str) -> String {
         let Fault { line, cause } = all(text).into_iter().find_map(Result::err).expect(text);
         format!("{line}: {cause}")
+    }
+
+    #[test]
+    fn what_comes_along_from_a_web_page_is_named() {
+        assert!(fault("name:\u{a0}a").ends_with("no-break space"));
+        assert_eq!(fault("```yaml\nname: a\n```"), "1: a job file has no lines with ```");
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    rc::Rc,
+    sync::{Arc, mpsc},
 };
 
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
@@ -10,6 +10,7 @@ use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 const MAX_DEPTH: usize = 32;
 /// With its aliases written out, a file may be this many times as large, and a mebibyte more.
 const MAX_EXPANSION: usize = 100;
+const DOCUMENTS_IN_A_BATCH: usize = 256;
 
 #[derive(Debug)]
 pub struct Fault {
@@ -32,14 +33,14 @@ pub struct Node {
 #[derive(Clone)]
 pub enum Value {
     Null,
-    Text(Rc<str>),
-    List(Rc<[Node]>),
-    Map(Rc<[Entry]>),
+    Text(Arc<str>),
+    List(Arc<[Node]>),
+    Map(Arc<[Entry]>),
 }
 
 #[derive(Clone)]
 pub struct Entry {
-    pub key: Rc<str>,
+    pub key: Arc<str>,
     pub line: usize,
     pub node: Node,
 }
@@ -101,6 +102,26 @@ pub fn parse(text: &str, mut accept: impl FnMut(Node)) -> Result<(), Fault> {
     }
 }
 
+/// The same, but it reads on while the documents before are worked on.
+pub fn parse_ahead(text: &str, accept: impl FnMut(Node)) -> Result<(), Fault> {
+    let (sender, documents) = mpsc::sync_channel(4);
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(move || {
+            let mut batch = Vec::new();
+            let result = parse(text, |document| {
+                batch.push(document);
+                if batch.len() == DOCUMENTS_IN_A_BATCH {
+                    let _ = sender.send(std::mem::take(&mut batch));
+                }
+            });
+            let _ = sender.send(batch);
+            result
+        });
+        documents.into_iter().flatten().for_each(accept);
+        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
 struct Reader<'a> {
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
@@ -126,7 +147,10 @@ impl<'a> Reader<'a> {
                 let needs_quotes = source.contains(": *") || source.contains(": @") || source.matches(": ").count() > 1;
                 let advice =
                     if needs_quotes { "; a value that begins with * or @, or holds \": \", needs quotes" } else { "" };
-                // YAML notices such a line only at the next.
+                // YAML notices such lines only at the next.
+                if let Some(line) = self.text.lines().take(line).position(|line| line.starts_with("```")) {
+                    return Err(Fault::new(line + 1, "a job file has no lines with ```"));
+                }
                 if let Some(line) =
                     self.text.lines().take(line).position(|line| line.contains(":\u{a0}") || line.starts_with('\u{a0}'))
                 {
@@ -199,7 +223,7 @@ fn to_entries(children: &[Node]) -> Result<Vec<Entry>, Fault> {
         if let Some(maps) = (&**key == "<<").then(|| maps.collect::<Option<Vec<_>>>()).flatten() {
             merged.extend(maps.into_iter().flat_map(|map| map.iter()));
         } else if keys.insert(key) {
-            entries.push(Entry { key: Rc::clone(key), line, node: node.clone() });
+            entries.push(Entry { key: Arc::clone(key), line, node: node.clone() });
         } else {
             return Err(Fault::new(line, format!("{key}: the key is given twice")));
         }

@@ -4,7 +4,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use quoron_common::time::{self, MINUTE, Millis};
-use quoron_core::clock::{self, Guard, Reading};
+use quoron_core::{
+    clock::{self, Guard, Reading},
+    limits::HEAD_START,
+};
 use quoron_proto::peer::IdentifyResponse;
 
 use crate::node::Node;
@@ -64,7 +67,21 @@ impl Node {
         self.read_clock().map_or_else(time::now, Reading::time)
     }
 
-    /// The same, but it does not stand still during a hold.
+    /// How long it is until a time. `None` while time stands still, or is not known.
+    pub fn until(&self, time: Millis) -> Option<Duration> {
+        match self.read_clock()? {
+            Reading::Sound(_) => Some(time::until(time)),
+            Reading::Outvoted(now) => Some(time::to_std(time - now)),
+            Reading::Held { .. } => None,
+        }
+    }
+
+    /// The same, if the time is within the head start of a burst.
+    pub fn until_soon(&self, time: Millis) -> Option<Duration> {
+        self.until(time).filter(|wait| (Duration::from_nanos(1)..=time::to_std(HEAD_START)).contains(wait))
+    }
+
+    /// Like `now`, but it does not stand still during a hold.
     pub fn running_time(&self) -> Millis {
         let steady = matches!(self.read_clock(), Some(Reading::Held { .. })).then(|| self.clock.steady());
         steady.flatten().unwrap_or_else(|| self.now())

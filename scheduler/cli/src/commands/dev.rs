@@ -140,7 +140,7 @@ pub async fn run(args: Args, tls: &TlsFiles) -> anyhow::Result<()> {
             output::details(facts)
         ))?;
         if let Some(documents) = documents {
-            apply::report(&apply::send(documents, false, &session).await?, &session)?;
+            apply::apply(documents, false, &session).await?;
         }
         let show_ending =
             |it: &api::Instance| if it.end_time.is_some() { output::print(&instance::one_line(it)) } else { Ok(()) };

@@ -12,7 +12,7 @@ use super::instances::stopped_state;
 use crate::{
     State, limits,
     model::{Instance, Place, is_running},
-    params,
+    params, prefetch,
 };
 
 /// What a shard does after an attempt.
@@ -31,8 +31,13 @@ impl State {
         for progress in reports.progress {
             self.note_progress(report.executor, progress);
         }
-        for result in reports.results {
-            self.end_attempt(report.executor, result);
+        let mut results = reports.results.into_iter();
+        while let Some(executor) = self.executors.get(&report.executor).filter(|_| results.len() > 0) {
+            let held = results.as_slice().iter().take(prefetch::RUNS).filter_map(|it| executor.attempts.get(&it.token));
+            self.prefetch_instances(held.map(|held| held.place.serial));
+            for result in results.by_ref().take(prefetch::RUNS) {
+                self.end_attempt(report.executor, result);
+            }
         }
     }
 

@@ -13,6 +13,7 @@ use crate::{
     limits,
     model::Place,
     policy::{GroupId, PoolId},
+    prefetch,
     state::next,
 };
 
@@ -31,10 +32,16 @@ impl State {
     fn dispatch_group(&mut self, id: GroupId, budget: &mut usize) {
         let Some(group) = self.index.groups.get(id).filter(|group| !group.vacancies.is_empty()) else { return };
         let mut heads: BinaryHeap<_> = group.queues.keys().filter_map(|pool| self.queue_head(id, *pool)).collect();
+        let mut steps = 0;
         while *budget > 0
             && !self.is_group_full(id)
             && let Some(head @ Reverse((QueueKey { serial, .. }, pool))) = heads.pop()
         {
+            if steps % prefetch::RUNS == 0 {
+                let queue = self.index.groups.get(id).and_then(|group| group.queues.get(&pool));
+                self.prefetch_instances(queue.into_iter().flatten().map(|key| key.serial));
+            }
+            steps += 1;
             // A step before may have moved it to another pool.
             let Some(instance) = self.instances.get(serial).filter(|_| self.queue_head(id, pool) == Some(head)) else {
                 continue;

@@ -6,13 +6,18 @@ use quoron_proto::{
     store::{self, span::Reason},
 };
 
-use crate::{Rejection, State, limits, model::Job};
+use crate::{Rejection, State, limits, model::Job, prefetch};
 
 impl State {
     /// Fires each job that the plan still holds for. It is a rejection if there are none.
     pub(super) fn fire(&mut self, fire: &store::Fire, planned_at: u64) -> Result<(), Rejection> {
-        let fired = fire.jobs.iter().filter_map(|uid| self.fire_job(*uid, fire.due, fire.next, planned_at).ok());
-        if fired.count() == 0 { Err(Rejection::Stale) } else { Ok(()) }
+        let mut result = Err(Rejection::Stale);
+        for uids in fire.jobs.chunks(prefetch::RUNS) {
+            self.prefetch_jobs(uids);
+            result =
+                uids.iter().fold(result, |result, uid| result.or(self.fire_job(*uid, fire.due, fire.next, planned_at)));
+        }
+        result
     }
 
     fn fire_job(&mut self, uid: u64, due: Millis, next: Millis, planned_at: u64) -> Result<(), Rejection> {

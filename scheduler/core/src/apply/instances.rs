@@ -12,7 +12,7 @@ use quoron_proto::{
 use crate::{
     Archived, State,
     definition::digest,
-    limits,
+    is_failure, limits,
     model::{Instance, is_running},
     state::next,
     view::reasons::ended_reason,
@@ -162,6 +162,7 @@ impl State {
         }
         self.notice_ending(&instance, was_failing);
         self.note_ending(&instance);
+        self.effects.ended.push((instance.definition.namespace_key(), is_failure(state)));
         self.archive(Archived::Instance(instance));
     }
 }

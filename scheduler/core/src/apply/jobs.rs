@@ -11,7 +11,7 @@ impl State {
     /// All of the changes or none: every check comes before the first change.
     pub(super) fn put_jobs(&mut self, put: store::PutJobs) -> Result<reply::Result, Rejection> {
         let specs = self.check_edits(&put)?;
-        let mut results: Vec<_> = put.jobs.into_iter().zip(&specs).map(|(job, spec)| self.put_job(job, spec)).collect();
+        let mut results: Vec<_> = put.jobs.into_iter().zip(specs).map(|(job, spec)| self.put_job(job, spec)).collect();
         results.extend(put.deletions.iter().map(|deletion| self.delete_job(deletion)));
         let groups = put.groups.iter().map(|group| self.group_result(group)).collect();
         put.groups.into_iter().for_each(|group| self.limit_group(group));
@@ -20,18 +20,18 @@ impl State {
         Ok(reply::Result::Applied(api::ApplyJobsResponse { results, groups, channels }))
     }
 
-    fn put_job(&mut self, put: store::PutJob, spec: &api::Job) -> api::AppliedJob {
-        let (change, previous) = self.change_for(&put, spec);
-        let (now, is_new) = (self.now(), change == Change::Created);
+    fn put_job(&mut self, put: store::PutJob, spec: api::Job) -> api::AppliedJob {
         // A job that is made again after its deletion goes on from its old record, and so keeps its ledger.
         let known = self.job_named(&spec.namespace, &spec.name);
+        let (change, previous) = self.change_for(&put, known);
+        let (now, is_new) = (self.now(), change == Change::Created);
         let (uid, job_version) = known.map_or((self.counters.job + 1, 1), |job| (job.uid, job.version + 1));
         let paused = put.paused.unwrap_or(!is_new && known.is_some_and(Job::is_paused));
         if is_new || known.is_some_and(|job| job.definition.record.spec != put.spec) {
             let id = next(&mut self.counters.definition);
-            let definition = self.definitions.build(store::Definition { id, job_version, spec: put.spec }, spec);
+            let definition = self.definitions.build(store::Definition { id, job_version, spec: put.spec }, &spec);
             if uid > self.counters.job {
-                let record = store::Job { uid: next(&mut self.counters.job), ..store::Job::default() };
+                let record = store::Job { uid: next(&mut self.counters.job), definition: id, ..store::Job::default() };
                 self.insert_job(Job { record, definition: definition.clone() });
             }
             if is_new || self.jobs.get(uid).is_some_and(|job| job.definition.timing != definition.timing) {
@@ -48,7 +48,11 @@ impl State {
         if change != Change::Unchanged {
             self.revise(uid, |job| job.set_paused(paused, now));
         }
-        api::AppliedJob { job: self.jobs.get(uid).map(|job| self.job_view(job)), change: change.into(), previous }
+        api::AppliedJob {
+            job: self.jobs.get(uid).map(|job| self.job_view_with(job, spec)),
+            change: change.into(),
+            previous,
+        }
     }
 
     fn delete_job(&mut self, deletion: &store::DeleteJob) -> api::AppliedJob {

@@ -32,6 +32,7 @@ use std::{
     sync::Arc,
 };
 
+use prost::Message;
 use quoron_common::time::Millis;
 use quoron_proto::{
     api,
@@ -59,6 +60,8 @@ pub struct Effects {
     pub lateness: Vec<(u64, Millis)>,
     /// Due times that have become missed, by job.
     pub missed: Vec<(Arc<Definition>, store::span::Reason, u64)>,
+    /// Whether each instance in `archived` has failed, with the history key of its namespace.
+    pub(crate) ended: Vec<(u64, bool)>,
     /// Groups that gained a ready executor.
     reinforced: BTreeSet<GroupId>,
     /// Endings that other jobs wait for. A list, because telling one job may end an instance of it in turn.
@@ -87,7 +90,8 @@ impl State {
             let result = command.action.map_or(Err(Rejection::Stale), |action| self.run(action, batch.planned_at));
             let outcome = result.map(|result| store::Reply { result });
             if let (Some(call), Ok(reply)) = (command.call, &outcome) {
-                let receipt = store::Receipt { time: self.now(), call: Some(call), reply: Some(reply.clone()) };
+                let receipt =
+                    store::Receipt { time: self.now(), call: Some(call), reply: reply.encode_to_vec().into() };
                 self.effects.receipts.push(receipt);
             }
             if let (Some(event), Ok(reply)) = (command.audit, &outcome) {

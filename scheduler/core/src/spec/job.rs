@@ -25,18 +25,23 @@ pub fn check_job(mut job: api::Job) -> Result<store::PutJob, Invalid> {
     let (paused, version) = (job.paused.take(), std::mem::take(&mut job.version));
     (job.uid, job.status) = (0, None);
     job.namespace = or_default(&job.namespace).to_owned();
+    check_definition(&job)?;
+    Ok(store::PutJob { spec: job.encode_to_vec().into(), paused, version, first_due: 0 })
+}
+
+/// For a job whose namespace is filled in.
+pub fn check_definition(job: &api::Job) -> Result<(), Invalid> {
     if job.encoded_len() > limits::JOB_BYTES {
         return Err(Invalid::new("job", format!("it is larger than {} KiB", limits::JOB_BYTES >> 10)));
     }
     check_name("name", &job.name)?;
     check_name("namespace", &job.namespace)?;
     check_name("group", or_default(&job.group))?;
-    check_schedule(&job)?;
-    check_parents(&job)?;
-    check_work(&job)?;
-    check_placement(&job)?;
-    check_rules(&job)?;
-    Ok(store::PutJob { spec: job.encode_to_vec().into(), paused, version, first_due: 0 })
+    check_schedule(job)?;
+    check_parents(job)?;
+    check_work(job)?;
+    check_placement(job)?;
+    check_rules(job)
 }
 
 pub fn timing_of(job: &api::Job) -> store::Timing {

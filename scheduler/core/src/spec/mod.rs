@@ -19,7 +19,7 @@ pub use self::{
     changes::{check_apply, merge},
     channel::check_channel,
     executor::{check_heartbeat, check_registration, check_reports, check_results},
-    job::{check_group, check_job, timing_of},
+    job::{check_definition, check_group, check_job, timing_of},
     trigger::{check_trigger, check_triggers},
 };
 use crate::{Invalid, limits};

@@ -3,7 +3,10 @@
 //! A stream reads this from the committed state, so nothing is dispatched before it is committed, and resending
 //! after a reconnect is the ordinary path.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    fmt::{self, Write},
+};
 
 use quoron_common::time::to_timestamp;
 use quoron_proto::api;
@@ -13,7 +16,7 @@ use crate::{
     apply::executors::replaced_message,
     executor::Executor,
     model::{Place, shard_range},
-    params,
+    params, prefetch,
 };
 
 /// A message is cut after this much, so that it stays well under gRPC's default limit.
@@ -46,7 +49,10 @@ impl Outbox {
         }
         let mut response = api::WorkResponse::default();
         let mut bytes = 0;
-        for (&token, held) in executor.attempts.range(self.sent_through.saturating_add(1)..) {
+        let unsent = prefetch::ahead(executor.attempts.range(self.sent_through.saturating_add(1)..), |few| {
+            state.prefetch_assignments(few.iter().map(|(_, held)| held.place.serial))
+        });
+        for (&token, held) in unsent {
             if bytes > MESSAGE_BYTES || response.assignments.len() == ASSIGNMENTS_IN_A_MESSAGE {
                 break;
             }
@@ -63,6 +69,13 @@ impl Outbox {
     }
 }
 
+/// Of names with a few numbers. `format!` would grow it several times.
+fn text(name_bytes: usize, parts: fmt::Arguments) -> String {
+    let mut text = String::with_capacity(name_bytes + 32);
+    let _ = text.write_fmt(parts);
+    text
+}
+
 /// With a bound on the part of its size that users control.
 fn assignment(state: &State, executor: &Executor, token: u64, place: Place) -> Option<(api::Assignment, usize)> {
     let instance = state.instances.get(place.serial)?;
@@ -72,12 +85,15 @@ fn assignment(state: &State, executor: &Executor, token: u64, place: Place) -> O
         + 3 * instance.params.len()
         + shard.extras.as_ref().map_or(0, |extras| extras.checkpoint.len());
     job.params.extend(params::unpack(&instance.params));
-    let id = InstanceId::of(&job.name, instance).to_string();
+    let id = text(job.name.len(), format_args!("{}", InstanceId::of(&job.name, instance)));
     let origin =
         instance.extras.as_ref().map(|extras| &extras.origin).filter(|origin| !origin.is_empty()).unwrap_or(&id);
     let assignment = api::Assignment {
         token,
-        idempotency_key: format!("{}/{}/{origin}/{}", job.namespace, instance.job, shard.index),
+        idempotency_key: text(
+            job.namespace.len() + origin.len(),
+            format_args!("{}/{}/{origin}/{}", job.namespace, instance.job, shard.index),
+        ),
         instance: id,
         job: job.name,
         scheduled_time: to_timestamp(instance.scheduled),

@@ -65,6 +65,11 @@ impl State {
 
     /// Of the coming due times it gives only the first, because the others need zone data.
     pub(crate) fn job_view(&self, job: &Job) -> api::Job {
+        self.job_view_with(job, job.definition.spec())
+    }
+
+    /// For a caller that has already decoded the definition.
+    pub(crate) fn job_view_with(&self, job: &Job, spec: api::Job) -> api::Job {
         let extras = job.extras.as_deref();
         let status = api::JobStatus {
             next_fire_times: to_timestamp(job.cursor).filter(|_| self.pause_over(job).is_none()).into_iter().collect(),
@@ -89,8 +94,8 @@ impl State {
             paused: job.is_paused().then_some(true),
             uid: job.uid,
             version: job.version,
-            status: Some(status),
-            ..job.definition.spec()
+            status: Some(Box::new(status)),
+            ..spec
         }
     }
 

@@ -85,3 +85,10 @@ fn the_old_time_of_an_edited_job_does_not_fire() {
     sim.run(DAY);
     assert_eq!(sim.started("daily"), [at("2027-01-02T05:00Z")]);
 }
+
+#[test]
+fn only_a_due_time_that_many_jobs_share_is_a_burst() {
+    let daily = |jobs: usize| Sim::with((0..jobs).map(|number| cron(&format!("j{number}"), "@daily")));
+    assert_eq!(daily(quoron_core::limits::BURST - 1).state.next_burst(), None);
+    assert_eq!(daily(quoron_core::limits::BURST).state.next_burst(), Some(at("2027-01-02")));
+}

@@ -1,5 +1,7 @@
 //! The commands for calls that change jobs, and the finishing of their replies.
 
+use std::collections::HashMap;
+
 use quoron_common::{schedule::Schedule, time};
 use quoron_core::spec;
 use quoron_proto::{
@@ -37,15 +39,29 @@ pub fn only_job(mut response: api::ApplyJobsResponse) -> api::Job {
     with_fire_times(response.results.pop().and_then(|result| result.job).unwrap_or_default())
 }
 
-/// The state machine knows the next due time. Those after it need zone data. A dry run's job has no uid, and no time.
 pub fn with_fire_times(mut job: api::Job) -> api::Job {
-    let (timing, is_previewed) = (spec::timing_of(&job), job.uid == 0 && !job.paused());
-    if let Some(times) = job.status.as_mut().map(|status| &mut status.next_fire_times)
-        && (is_previewed || !times.is_empty())
-        && let Ok(schedule) = Schedule::new(&timing)
-    {
-        let after = if is_previewed { time::now() } else { time::from_timestamp(times.last().copied()) };
-        times.extend(schedule.times_after(after).take(FIRE_TIMES_SHOWN - times.len()).filter_map(time::to_timestamp));
-    }
+    add_fire_times([&mut job]);
     job
+}
+
+/// The state machine knows the next due time. Those after it need zone data. A dry run's job has no uid, and no time.
+pub fn add_fire_times<'a>(jobs: impl IntoIterator<Item = &'a mut api::Job>) {
+    let (now, mut found) = (time::now(), HashMap::<_, Vec<_>>::new());
+    for job in jobs {
+        let (timing, is_previewed) = (spec::timing_of(job), job.uid == 0 && !job.paused());
+        let Some(times) = job.status.as_mut().map(|status| &mut status.next_fire_times) else { continue };
+        if is_previewed || !times.is_empty() {
+            let after = if is_previewed { now } else { time::from_timestamp(times.last().copied()) };
+            let count = FIRE_TIMES_SHOWN - times.len();
+            times.extend(&*found.entry((timing, after, count)).or_insert_with_key(|(timing, ..)| {
+                let schedule = Schedule::new(timing);
+                schedule
+                    .iter()
+                    .flat_map(|it| it.times_after(after))
+                    .take(count)
+                    .filter_map(time::to_timestamp)
+                    .collect()
+            }));
+        }
+    }
 }

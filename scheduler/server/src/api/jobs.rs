@@ -14,7 +14,7 @@ use tonic::{Request, Response, Status};
 use super::{
     Api,
     calls::{identify, job_name},
-    job_edits::{only_job, put_one, with_fire_times},
+    job_edits::{add_fire_times, only_job, put_one, with_fire_times},
     off_thread,
     paging::{Page, page_size},
     scope::{admit, token_of},
@@ -98,14 +98,18 @@ impl JobService for Api {
     ) -> Result<Response<api::ApplyJobsResponse>, Status> {
         access::check_apply(&*token_of(&request)?, request.get_ref()).map_err(to_status)?;
         let (call, request) = identify(request, |request| &request.request_id)?;
-        let validate_only = request.validate_only;
+        let api::ApplyJobsRequest { validate_only, omit_results, .. } = request;
         let put = off_thread(|| spec::check_apply(request)).await?.map_err(to_status)?;
-        let mut response = match validate_only {
-            true => self.0.read().await?.preview(&put).map_err(to_status)?,
-            false => self.commit(call, Action::PutJobs(put)).await?,
+        let mut response = match (validate_only, omit_results) {
+            (true, true) => self.0.read().await?.check_edits(&put).map(|_| Default::default()).map_err(to_status)?,
+            (true, false) => self.0.read().await?.preview(&put).map_err(to_status)?,
+            (false, true) => {
+                self.commit(call, Action::PutJobs(put)).await.map(|_: api::ApplyJobsResponse| Default::default())?
+            }
+            (false, false) => self.commit(call, Action::PutJobs(put)).await?,
         };
         off_thread(|| {
-            response.results.iter_mut().for_each(|result| result.job = result.job.take().map(with_fire_times));
+            add_fire_times(response.results.iter_mut().filter_map(|result| result.job.as_mut()));
             Response::new(response)
         })
         .await

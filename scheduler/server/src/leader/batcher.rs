@@ -6,7 +6,7 @@ use futures::StreamExt;
 use openraft::{Instant as _, raft::WriteOption};
 use prost::Message;
 use quoron_common::time;
-use quoron_core::{Effects, Invalid, Outcome, Planner, clock::Reading, pulse::TICK};
+use quoron_core::{Effects, Invalid, Outcome, Planner, clock::Reading, limits::HEAD_START, pulse::TICK};
 use quoron_proto::store::{self, reply};
 use tokio::{sync::mpsc, time::Instant};
 
@@ -80,6 +80,7 @@ impl<'a> Batcher<'a> {
             let (mut commands, mut replies) = (Vec::new(), Vec::new());
             let batch = {
                 let state = self.node.state.read().await;
+                let now = state.next_burst().filter(|due| self.node.until_soon(*due).is_some()).unwrap_or(now);
                 if review_leases {
                     commands = self.leading.leases.lock().review(&state);
                 }
@@ -134,11 +135,12 @@ impl<'a> Batcher<'a> {
         let wait = {
             let state = self.node.state.read().await;
             // The tick ends a long sleep, so a step of the wall clock is noticed.
-            match (state.next_wake(), self.node.read_clock()) {
-                (Some(wake), _) if wake <= state.now() => Duration::ZERO,
-                (Some(wake), Some(Reading::Sound(_))) => time::until(wake),
-                (Some(wake), Some(Reading::Outvoted(now))) => time::to_std(wake - now),
-                _ => Duration::MAX,
+            match state.next_wake() {
+                Some(wake) if wake <= state.now() => Duration::ZERO,
+                wake => {
+                    let wake = wake.into_iter().chain(state.next_burst().map(|due| due - HEAD_START)).min();
+                    wake.and_then(|wake| self.node.until(wake)).unwrap_or(Duration::MAX)
+                }
             }
         };
         let mut changed = futures::FutureExt::now_or_never(self.leading.leases_changed.notified()).is_some();
@@ -195,8 +197,9 @@ impl<'a> Batcher<'a> {
 /// The answer to a call that has been made before.
 pub fn first_outcome(node: &Node, call: &store::Call) -> io::Result<Option<Outcome>> {
     let receipt = node.history.receipt(&call.key)?.filter(|receipt| node.now() - receipt.time <= RECEIPT_LIFE);
-    Ok(receipt.map(|receipt| match receipt.call.as_ref() == Some(call) {
-        true => Ok(receipt.reply.unwrap_or_default()),
+    let Some(receipt) = receipt else { return Ok(None) };
+    Ok(Some(match receipt.call.as_ref() == Some(call) {
+        true => Ok(store::Reply::decode(receipt.reply)?),
         false => Err(Invalid::new("request_id", "it was already used for a different request").into()),
     }))
 }

@@ -191,7 +191,10 @@ impl Session<'_> {
     async fn assign(&self, mut outbox: Outbox, mut wake: watch::Receiver<()>, incarnation: &str) -> Result<(), Status> {
         loop {
             wake.mark_unchanged();
-            let response = outbox.take(&*self.node.state.read().await).map_err(|rejection| match rejection {
+            let state = self.node.state.read().await;
+            let (response, committed_at) = (outbox.take(&state), state.now());
+            drop(state);
+            let response = response.map_err(|rejection| match rejection {
                 Rejection::Stale => lease_ended(),
                 rejection => to_status(rejection),
             })?;
@@ -208,6 +211,10 @@ impl Session<'_> {
                 return self.send(response).await;
             }
             if may_have_more || !response.stop_tokens.is_empty() {
+                // What was committed with a head start must not begin before its time.
+                if let Some(wait) = self.node.until_soon(committed_at) {
+                    tokio::time::sleep(wait).await;
+                }
                 self.send(response).await?;
             }
             if !may_have_more {

@@ -14,23 +14,31 @@ use quoron_jobfile::Documents;
 use crate::session::Session;
 
 const CALL_BYTES: usize = 1 << 20;
-/// So that one is checked while another is committed.
-const CALLS_AT_ONCE: usize = 3;
+/// So that some are checked while others are committed, several to an entry.
+const CALLS_AT_ONCE: usize = 6;
 
 type Name<'a> = (&'a str, &'a str);
 
-pub async fn send(documents: Documents, dry_run: bool, session: &Session) -> anyhow::Result<api::ApplyJobsResponse> {
+/// Passes each reply on as it comes.
+pub async fn send(
+    documents: Documents,
+    dry_run: bool,
+    session: &Session,
+    mut accept: impl FnMut(api::ApplyJobsResponse),
+) -> anyhow::Result<()> {
     let Documents { mut jobs, groups, channels, mut deletions } = documents;
-    let bytes: usize =
-        jobs.iter().chain(&deletions).map(Message::encoded_len).chain(channels.iter().map(Message::encoded_len)).sum();
+    let bytes = || {
+        jobs.iter()
+            .chain(&deletions)
+            .map(Message::encoded_len)
+            .chain(channels.iter().map(Message::encoded_len))
+            .sum::<usize>()
+    };
     let request = || api::ApplyJobsRequest { request_id: unique_id(), validate_only: dry_run, ..Default::default() };
-    if jobs.len() + groups.len() + channels.len() + deletions.len() <= JOBS_IN_ONE_APPLY && bytes <= CALL_BYTES {
-        return Ok(call!(
-            session.client,
-            jobs.apply_jobs,
-            api::ApplyJobsRequest { jobs, groups, channels, deletions, ..request() }
-        )
-        .await?);
+    if jobs.len() + groups.len() + channels.len() + deletions.len() <= JOBS_IN_ONE_APPLY && bytes() <= CALL_BYTES {
+        let request = api::ApplyJobsRequest { jobs, groups, channels, deletions, ..request() };
+        accept(call!(session.client, jobs.apply_jobs, request).await?);
+        return Ok(());
     }
 
     // Parents are made before their children, and deleted after them.
@@ -38,46 +46,45 @@ pub async fn send(documents: Documents, dry_run: bool, session: &Session) -> any
     sort_parents_first(&mut deletions);
     deletions.reverse();
     // What the cluster would refuse must be found before anything is applied.
-    let mut all = api::ApplyJobsResponse::default();
     let mut previews = stream::iter(previews(&jobs, &channels))
-        .map(async |(request, count)| call!(session.client, jobs.apply_jobs, request).await.map(|reply| (reply, count)))
+        .map(async |(request, count)| {
+            let request = api::ApplyJobsRequest { omit_results: !dry_run, ..request };
+            call!(session.client, jobs.apply_jobs, request).await.map(|reply| (reply.results, count))
+        })
         .buffered(CALLS_AT_ONCE);
-    while let Some((reply, count)) = previews.try_next().await? {
-        all.results.extend(reply.results.into_iter().take(if dry_run { count } else { 0 }));
+    while let Some((mut results, count)) = previews.try_next().await? {
+        results.truncate(count);
+        accept(api::ApplyJobsResponse { results, ..Default::default() });
     }
+    drop(previews);
     let group_calls =
         groups.chunks(JOBS_IN_ONE_APPLY).map(|groups| api::ApplyJobsRequest { groups: groups.to_vec(), ..request() });
     let channel_calls = channels
         .chunks(CALL_BYTES / CHANNEL_BYTES)
         .map(|channels| api::ApplyJobsRequest { channels: channels.to_vec(), ..request() });
-    let (mut jobs, mut deletions) = (&jobs[..], &deletions[..]);
     if dry_run {
         // The cluster would refuse to delete a parent whose children the calls before have not really changed.
-        let deleted = |job: &api::Job| api::AppliedJob {
-            job: Some(job.clone()),
-            change: api::applied_job::Change::Deleted.into(),
-            previous: None,
-        };
-        all.results.extend(deletions.iter().map(deleted));
-        (jobs, deletions) = (&[], &[]);
+        let deleted =
+            |job| api::AppliedJob { job: Some(job), change: api::applied_job::Change::Deleted.into(), previous: None };
+        accept(api::ApplyJobsResponse { results: deletions.drain(..).map(deleted).collect(), ..Default::default() });
+        jobs.clear();
     }
-    let job_calls = parts(jobs).map(|jobs| api::ApplyJobsRequest { jobs: jobs.to_vec(), ..request() });
-    let deletion_calls = parts(deletions).map(|jobs| api::ApplyJobsRequest { deletions: jobs.to_vec(), ..request() });
     let is_ordered = !groups.is_empty()
         || !channels.is_empty()
         || !deletions.is_empty()
         || jobs.iter().any(|job| !job.after.is_empty());
+    let job_calls = parts(jobs).map(|jobs| api::ApplyJobsRequest { jobs, ..request() });
+    let deletion_calls = parts(deletions).map(|deletions| api::ApplyJobsRequest { deletions, ..request() });
     let mut replies = stream::iter(group_calls.chain(channel_calls).chain(job_calls).chain(deletion_calls))
         .map(async |request| call!(session.client, jobs.apply_jobs, request).await)
         .buffered(if is_ordered { 1 } else { CALLS_AT_ONCE });
+    let mut applied = 0;
     while let Some(reply) = replies.next().await {
-        let reply = reply
-            .with_context(|| format!("at least {} jobs were applied; apply again to finish", all.results.len()))?;
-        all.results.extend(reply.results);
-        all.groups.extend(reply.groups);
-        all.channels.extend(reply.channels);
+        let reply = reply.with_context(|| format!("at least {applied} jobs were applied; apply again to finish"))?;
+        applied += reply.results.len();
+        accept(reply);
     }
-    Ok(all)
+    Ok(())
 }
 
 /// A dry run in parts. Each part brings its ancestors and channels along, because the parts before it have changed nothing.
@@ -86,7 +93,7 @@ fn previews(jobs: &[api::Job], channels: &[api::Channel]) -> impl Iterator<Item 
     let has_parents = jobs.iter().any(|job| !job.after.is_empty());
     let (by_name, mut rest) = (by_name(if has_parents { jobs } else { &[] }), jobs);
     std::iter::from_fn(move || {
-        let mut part = parts(rest).next()?;
+        let mut part = first_part(rest)?;
         let mut family = with_ancestors(part, &by_name);
         let named_by = |family: &[&api::Job]| {
             let names: HashSet<Name> =
@@ -108,18 +115,20 @@ fn previews(jobs: &[api::Job], channels: &[api::Channel]) -> impl Iterator<Item 
     })
 }
 
-fn parts(mut jobs: &[api::Job]) -> impl Iterator<Item = &[api::Job]> {
+/// As many as fit in one call.
+fn first_part(jobs: &[api::Job]) -> Option<&[api::Job]> {
+    let mut bytes = 0;
+    let fit = jobs.iter().take(JOBS_IN_ONE_APPLY).take_while(|job| {
+        bytes += job.encoded_len();
+        bytes <= CALL_BYTES
+    });
+    Some(&jobs[..fit.count()]).filter(|part| !part.is_empty())
+}
+
+fn parts(jobs: Vec<api::Job>) -> impl Iterator<Item = Vec<api::Job>> {
+    let mut jobs = jobs.into_iter();
     std::iter::from_fn(move || {
-        let mut bytes = 0;
-        let fit = jobs
-            .iter()
-            .take(JOBS_IN_ONE_APPLY)
-            .take_while(|job| {
-                bytes += job.encoded_len();
-                bytes <= CALL_BYTES
-            })
-            .count();
-        jobs.split_off(..fit).filter(|part| !part.is_empty())
+        first_part(jobs.as_slice()).map(<[_]>::len).map(|count| jobs.by_ref().take(count).collect())
     })
 }
 

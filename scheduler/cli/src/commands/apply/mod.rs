@@ -1,20 +1,21 @@
 //! `quoron apply`.
 
 mod calls;
+mod report;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeSet, HashSet},
     path::PathBuf,
 };
 
 use clap::builder::BoolishValueParser;
-use quoron_proto::api::{self, applied_job::Change};
+use quoron_jobfile::Documents;
+use quoron_proto::api;
 
 pub use self::calls::send;
+use self::report::Report;
 use super::job;
-use quoron_jobfile::{Difference, Documents};
-
-use crate::{output, session::Session};
+use crate::session::Session;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,20 +35,14 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
     if args.prune {
         prune(&mut documents, session).await?;
     }
-    let response = send(documents, args.dry_run, session).await?;
-    if args.dry_run {
-        session
-            .show(&response, |response| format!("{}\n{}\nnothing was applied", summary(response), diff(response)))?;
-        warn(&response);
-        return Ok(());
-    }
-    report(&response, session)
+    apply(documents, args.dry_run, session).await
 }
 
-pub fn report(response: &api::ApplyJobsResponse, session: &Session) -> anyhow::Result<()> {
-    session.show(response, summary)?;
-    warn(response);
-    Ok(())
+/// Sends the documents, and prints what they change.
+pub async fn apply(documents: Documents, dry_run: bool, session: &Session) -> anyhow::Result<()> {
+    let mut report = Report::new(session.format, dry_run);
+    send(documents, dry_run, session, |reply| report.add(reply)).await?;
+    report.print(session)
 }
 
 async fn prune(documents: &mut Documents, session: &Session) -> anyhow::Result<()> {
@@ -64,76 +59,4 @@ async fn prune(documents: &mut Documents, session: &Session) -> anyhow::Result<(
         }
     }
     Ok(())
-}
-
-fn summary(response: &api::ApplyJobsResponse) -> String {
-    let jobs = response.results.iter().filter_map(|result| {
-        let job = result.job.as_ref()?;
-        let change = match &result.previous {
-            Some(previous) => {
-                let keys: Vec<_> =
-                    quoron_jobfile::differences(previous, job).into_iter().map(|difference| difference.key).collect();
-                format!("updated: {}", keys.join(", "))
-            }
-            None => result.change().as_str_name().to_lowercase(),
-        };
-        Some([
-            job.name.clone(),
-            change,
-            if result.change() == Change::Deleted { String::new() } else { job::next_times(job) },
-        ])
-    });
-    let groups = response.groups.iter().filter_map(|result| {
-        let (group, limit) =
-            (result.group.as_ref()?, |most: u32| if most == 0 { "none".to_owned() } else { most.to_string() });
-        let change = match result.previous_max_running {
-            previous if previous == group.max_running => "unchanged".to_owned(),
-            previous => format!("max_running: {} to {}", limit(previous), limit(group.max_running)),
-        };
-        Some([format!("group {}", group.name), change, String::new()])
-    });
-    let channels = response.channels.iter().filter_map(|result| {
-        Some([
-            format!("channel {}", result.channel.as_ref()?.name),
-            result.change().as_str_name().to_lowercase(),
-            String::new(),
-        ])
-    });
-    output::table(["JOB", "CHANGE", "NEXT"], groups.chain(channels).chain(jobs))
-}
-
-fn diff(response: &api::ApplyJobsResponse) -> String {
-    let (nothing, mut text) = (api::Job::default(), String::new());
-    for (result, job) in response.results.iter().filter_map(|result| Some((result, result.job.as_ref()?))) {
-        let (before, after) = match result.change() {
-            Change::Created | Change::Updated => (result.previous.as_ref().unwrap_or(&nothing), job),
-            Change::Deleted => (job, &nothing),
-            Change::Unchanged | Change::Unspecified => continue,
-        };
-        text += &format!("@@ {}/{}\n", job.namespace, job.name);
-        for Difference { key, before, after } in quoron_jobfile::differences(before, after) {
-            text.extend(
-                before
-                    .map(|value| format!("- {key}: {value}\n"))
-                    .into_iter()
-                    .chain(after.map(|value| format!("+ {key}: {value}\n"))),
-            );
-        }
-    }
-    text
-}
-
-/// One line for each cause, however many jobs share it.
-fn warn(response: &api::ApplyJobsResponse) {
-    let mut warnings: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    let kept = response.results.iter().filter(|result| result.change() != Change::Deleted);
-    for job in kept.filter_map(|result| result.job.as_ref()).filter(|job| !job.paused()) {
-        if let Some(status) = job.status.as_ref().filter(|status| !status.notice.is_empty()) {
-            warnings.entry(&status.notice).or_default().push(&job.name);
-        }
-    }
-    for (notice, jobs) in warnings {
-        let others = if jobs.len() > 3 { format!(" and {} more", jobs.len() - 3) } else { String::new() };
-        eprintln!("warning: {}{others}: {}", jobs[..jobs.len().min(3)].join(", "), output::plain(notice));
-    }
 }

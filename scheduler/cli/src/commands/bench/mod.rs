@@ -69,7 +69,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
         () = stop => Err(anyhow::anyhow!("interrupted")),
     };
     let deletions = (0..args.jobs).map(|number| job(number, &session)).collect();
-    let cleaned = apply::send(Documents { deletions, ..Documents::default() }, false, &session).await;
+    let cleaned = apply::send(Documents { deletions, ..Documents::default() }, false, &session, drop).await;
     drop(finish);
     let _ = tokio::time::timeout(PATIENCE, executor).await;
     let figures = figures?;
@@ -102,7 +102,7 @@ async fn measure(
 ) -> anyhow::Result<serde_json::Map<String, serde_json::Value>> {
     let schedule = async |line: &str| {
         let jobs = (0..jobs).map(|number| api::Job { cron: line.to_owned(), ..job(number, session) }).collect();
-        apply::send(Documents { jobs, ..Documents::default() }, false, session).await.map(drop)
+        apply::send(Documents { jobs, ..Documents::default() }, false, session, drop).await
     };
     schedule("* * * * * *").await?;
     let first = (time::now() + WARM_UP) / SECOND * SECOND + SECOND;

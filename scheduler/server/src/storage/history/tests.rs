@@ -140,7 +140,7 @@ async fn receipts_outlive_their_day_and_then_go() {
     let receipt = |key: &'static str, time| store::Receipt {
         time,
         call: Some(store::Call { key: key.into(), ..Default::default() }),
-        reply: None,
+        ..Default::default()
     };
     history.store_receipts(vec![receipt("old", START), receipt("new", START + DAY)]).unwrap();
     prune(&history, START + RECEIPT_LIFE).await;

@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use bytes::BytesMut;
 use prost::Message;
 use quoron_common::time::{self, Millis};
-use quoron_core::{Archived, Definition, history_key, view::Position};
+use quoron_core::{Archived, Definition, history_key, prefetch, view::Position};
 use quoron_proto::store::{self, Block, archived::Item};
 use tokio::sync::{mpsc, oneshot};
 
@@ -22,7 +22,7 @@ const BLOCK_BYTES: usize = 16 << 10;
 const SEGMENTS: i64 = 16;
 /// Postings are written once there are about this many for each row that they will fill, within these bounds.
 const POSTINGS_IN_A_ROW: usize = 8;
-const MIN_PENDING: usize = if cfg!(test) { 64 } else { 1 << 17 };
+const MIN_PENDING: usize = if cfg!(test) { 64 } else { 1 << 16 };
 const MAX_PENDING: usize = 1 << 20;
 
 pub enum Task {
@@ -92,7 +92,8 @@ impl Writer {
         let (mut block, mut bytes) = (Block { time, ..Block::default() }, 0);
         let mut postings = Vec::with_capacity(records.len());
         let already_stored = self.last;
-        for (record, position) in records.into_iter().zip(first..).filter(|(_, position)| *position > already_stored) {
+        let records = prefetch::ahead(records, prefetch::archived);
+        for (record, position) in records.zip(first..).filter(|(_, position)| *position > already_stored) {
             let mut file_under = |definition: &Definition| {
                 definition.namespace().clone_into(&mut stored.namespace);
                 definition.name().clone_into(&mut stored.job);
