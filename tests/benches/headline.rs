@@ -15,7 +15,17 @@ const TRIALS: usize = 20;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    for case in quoron_tests::cases(&["1000x20", "10000x20", "50000x60", "100000x60", "kill", "freeze", "stop"]) {
+    for case in quoron_tests::cases(&[
+        "1000x20",
+        "10000x20",
+        "25000x20",
+        "50000x60",
+        "75000x20",
+        "100000x60",
+        "kill",
+        "freeze",
+        "stop",
+    ]) {
         match (&*case, case.split_once('x')) {
             ("kill", _) => failover(&mut Cluster::start(3).await, Signal::KILL, "kill", TRIALS).await,
             ("freeze", _) => failover(&mut Cluster::start(3).await, Signal::STOP, "freeze", TRIALS).await,
