@@ -79,6 +79,7 @@ async fn ratchjob(jobs: usize) {
         assert!(post(&client, "http://127.0.0.1:8725/ratch/v1/job/create", "", job.clone()).await);
     }
     counter.measure(&format!("ratchjob:{jobs}"), nodes.iter().collect()).await;
+    drop(counter);
     // The next case needs their ports.
     for node in &mut nodes {
         node.kill().await;
