@@ -90,3 +90,5 @@ pub const STEPS_IN_A_TURN: usize = 1024;
 /// When at least `BURST` jobs share a due time, their entry is committed this early, and their assignments wait for the time.
 pub const HEAD_START: Millis = 10;
 pub const BURST: usize = 100;
+/// For this long after its due time, the rest of a burst goes ahead of results and calls.
+pub const BURST_FIRST: Millis = 50;

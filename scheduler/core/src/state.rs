@@ -39,6 +39,8 @@ pub struct State {
     pub(crate) definitions: Definitions,
     /// Of the batch that is being applied.
     pub(crate) effects: Effects,
+    /// While a batch is being applied, the first serial that it gives out.
+    pub(crate) first_new: Option<u64>,
 }
 
 /// Takes the next value of a counter.
@@ -70,6 +72,11 @@ impl State {
     pub fn next_burst(&self) -> Option<Millis> {
         let mut times = self.index.fires.iter().map(|(time, _)| *time);
         times.next().filter(|first| times.nth(limits::BURST - 2) == Some(*first))
+    }
+
+    /// Whether the next batch should only fire. Starts are what users wait for, and results cost as much again.
+    pub fn is_bursting(&self, now: Millis) -> bool {
+        self.next_burst().is_some_and(|due| due <= self.now() && now < due + limits::BURST_FIRST)
     }
 
     pub(crate) fn job_named(&self, namespace: &str, name: &str) -> Option<&Job> {
@@ -170,7 +177,7 @@ impl State {
     }
 
     pub(crate) fn insert_instance(&mut self, instance: Instance) {
-        self.index.move_instance(&instance, InstanceMarks::default(), InstanceMarks::of(&instance));
+        self.index.move_instance(&instance, InstanceMarks::default(), InstanceMarks::of(&instance, self.first_new));
         self.effects.changed.push(instance.serial);
         self.instances.insert(instance.serial, instance);
     }
@@ -181,11 +188,19 @@ impl State {
         change: impl FnOnce(&mut Instance, &mut store::Counters) -> R,
     ) -> Option<R> {
         let instance = self.instances.get_mut(serial)?;
-        let before = InstanceMarks::of(instance);
+        let before = InstanceMarks::of(instance, self.first_new);
         let result = change(instance, &mut self.counters);
-        self.index.move_instance(instance, before, InstanceMarks::of(instance));
+        self.index.move_instance(instance, before, InstanceMarks::of(instance, self.first_new));
         self.effects.changed.push(serial);
         Some(result)
+    }
+
+    pub(crate) fn finish_new_instances(&mut self) {
+        let serials = self.first_new.take().into_iter().flat_map(|first| first..=self.counters.instance);
+        for instance in serials.filter_map(|serial| self.instances.get(serial)) {
+            debug_assert!(!(1..=self.counters.now).contains(&instance.wake), "its timer should have rung");
+            self.index.add_late_marks(instance);
+        }
     }
 
     /// A shard's timer is not among its instance's marks, because an instance may have very many shards.
@@ -207,7 +222,7 @@ impl State {
 
     pub(crate) fn remove_instance(&mut self, serial: u64) -> Option<Box<Instance>> {
         let instance = self.instances.remove(serial)?;
-        self.index.move_instance(&instance, InstanceMarks::of(&instance), InstanceMarks::default());
+        self.index.move_instance(&instance, InstanceMarks::of(&instance, self.first_new), InstanceMarks::default());
         Some(instance)
     }
 

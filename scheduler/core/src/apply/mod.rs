@@ -83,6 +83,7 @@ pub enum Archived {
 impl State {
     pub fn apply(&mut self, batch: store::Batch) -> Effects {
         self.counters.now = self.now().max(batch.now);
+        self.first_new = Some(self.counters.instance + 1);
         for mut command in batch.commands {
             if let (Some(event), Some(action)) = (&mut command.audit, &command.action) {
                 audit::describe(event, action);
@@ -105,6 +106,7 @@ impl State {
         self.review_reinforced();
         self.dispatch();
         self.tell_children();
+        self.finish_new_instances();
         self.record_activity();
         std::mem::take(&mut self.effects)
     }

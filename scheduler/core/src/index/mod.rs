@@ -131,15 +131,18 @@ pub struct InstanceMarks {
 }
 
 impl InstanceMarks {
-    pub fn of(instance: &Instance) -> Self {
+    /// Most instances start in the batch that makes them. So one with a serial from `first_new` on gets its timer and
+    /// its phase only when the batch ends, by [`Index::add_late_marks`].
+    pub fn of(instance: &Instance, first_new: Option<u64>) -> Self {
+        let is_new = first_new.is_some_and(|first| instance.serial >= first);
         let stage = instance.stage();
         let is_delayed = stage == Stage::Delayed;
         let bytes = quota_bytes(&instance.params, &instance.key);
         let usage = Quota { instances: u64::from(!is_delayed), delayed: u64::from(is_delayed), bytes, jobs: 0 };
         Self {
-            wake: instance.wake,
+            wake: if is_new { 0 } else { instance.wake },
             live: Some((instance.job, instance.scheduled, instance.serial)),
-            phase: Some(Phases::key_of(instance)),
+            phase: (!is_new).then(|| Phases::key_of(instance)),
             lane: (!is_delayed && !instance.parallel).then(|| LaneKey::of(instance)),
             held: matches!(stage, Stage::Held | Stage::Released).then(|| HeldKey::of(instance)),
             queue: matches!(stage, Stage::Queued | Stage::Released).then(|| (instance.pool(), QueueKey::of(instance))),
@@ -209,6 +212,11 @@ impl Index {
             swap(&mut self.broadcasts, before.live.map(key), after.live.map(key));
         }
         self.move_usage(instance.definition.namespace_key(), before.usage, after.usage);
+    }
+
+    pub fn add_late_marks(&mut self, instance: &Instance) {
+        self.move_timer(Timer::Instance(instance.serial), 0, instance.wake);
+        self.phases.0.insert(Phases::key_of(instance));
     }
 
     pub fn move_timer(&mut self, of: Timer, before: Millis, after: Millis) {

@@ -92,3 +92,16 @@ fn only_a_due_time_that_many_jobs_share_is_a_burst() {
     assert_eq!(daily(quoron_core::limits::BURST - 1).state.next_burst(), None);
     assert_eq!(daily(quoron_core::limits::BURST).state.next_burst(), Some(at("2027-01-02")));
 }
+
+#[test]
+fn the_rest_of_a_burst_goes_first_for_a_while() {
+    use quoron_core::{Planner, limits};
+    let jobs = (0..limits::FIRES_IN_A_BATCH + limits::BURST).map(|number| cron(&format!("j{number}"), "@daily"));
+    let (mut state, due) = (Sim::with(jobs).state, at("2027-01-02"));
+    let mut is_bursting = vec![[due, due + limits::BURST_FIRST].map(|now| state.is_bursting(now))];
+    for _ in 0..2 {
+        state.apply(Planner::default().plan(&state, due, Vec::new()));
+        is_bursting.push([due, due + limits::BURST_FIRST].map(|now| state.is_bursting(now)));
+    }
+    assert_eq!(is_bursting, [[false, false], [true, false], [false, false]]);
+}

@@ -76,7 +76,8 @@ impl<'a> Batcher<'a> {
         loop {
             let review_leases = self.wait_for_work().await;
             let now = self.checked_time().await;
-            let proposals = self.take_proposals()?;
+            let is_bursting = self.node.state.read().await.is_bursting(now);
+            let proposals = if is_bursting { Vec::new() } else { self.take_proposals()? };
             let (mut commands, mut replies) = (Vec::new(), Vec::new());
             let batch = {
                 let state = self.node.state.read().await;
