@@ -102,7 +102,7 @@ pub async fn measure(cluster: &Cluster, (rate, seconds): (usize, i64)) {
                 .run_until(std::future::pending()),
         );
     }
-    let start = (time::now() / SECOND + 3 + jobs as i64 / 25_000) * SECOND;
+    let start = (time::now() / SECOND + 5 + jobs as i64 / 10_000) * SECOND;
     cluster.put_jobs((0..jobs).map(|number| job(number, start))).await;
     assert!(time::now() < start, "the jobs were defined too late");
 
