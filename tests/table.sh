@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measures everything in docs/performance.md again, which takes about 80 minutes. It needs root, for a network of its
+# Measures everything in docs/performance.md again, which takes about 70 minutes. It needs root, for a network of its
 # own, and a python with grpcio-tools. After the page is edited, tests/benches/plot.py draws its plot.
 set -euo pipefail
 cd "$(dirname "$0")/.."

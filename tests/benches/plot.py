@@ -6,7 +6,7 @@ from pathlib import Path
 
 docs = Path(__file__).parents[2] / "docs"
 rows = re.findall(
-    r"^\| (Quoron|ratchjob) \| ([\d,]+) \|.*?\|.*?\| ([\d,]+) ms \|", (docs / "performance.md").read_text(), re.M
+    r"^\| (Quoron|ratchjob) \| ([\d,]+) \|.*?\|.*?\| ([\d,.]+) ms \|", (docs / "performance.md").read_text(), re.M
 )
 
 
@@ -27,7 +27,7 @@ for millis, label in [(1, "1 ms"), (10, "10 ms"), (100, "100 ms"), (1000, "1 s")
     parts += [f'<path d="M70 {y_of(millis):.0f}H590" stroke="#ddd"/>', text(62, y_of(millis) + 4, label, "end")]
 parts += [text(x_of(load), 300, f"{load:,}") for load in (1000, 10_000, 100_000)]
 for system, colour in [("Quoron", "#2f4fd0"), ("ratchjob", "#b35900")]:
-    figures = [[int(it.replace(",", "")) for it in row[1:]] for row in rows if row[0] == system]
+    figures = [[float(it.replace(",", "")) for it in row[1:]] for row in rows if row[0] == system]
     points = [(x_of(load), y_of(millis)) for load, millis in figures]
     line = " ".join(f"{x:.0f},{y:.0f}" for x, y in points)
     parts.append(f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>')
