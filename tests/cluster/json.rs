@@ -76,3 +76,22 @@ async fn a_search_through_many_jobs_finds_each_match_once() {
     assert!(names.eq((0..9000).step_by(5).map(|n| format!("j{n:04}"))));
     assert_eq!(cluster.cli("job list --search j8999").await.ok().lines().count(), 2);
 }
+
+#[tokio::test]
+async fn the_cli_prints_each_list_as_the_api_returns_it() {
+    let cluster = Cluster::start(1).await;
+    cluster.apply("[{name: a, handler: h}, {name: b, handler: h}]").await;
+    for line in ["run a", "run b", "token create v --role viewer"] {
+        cluster.cli(line).await.ok();
+    }
+    for (line, method) in [
+        ("job list", "JobService/ListJobs"),
+        ("missed", "JobService/ListMissedSpans"),
+        ("instance list", "InstanceService/ListInstances"),
+        ("audit", "AuthService/ListAuditEvents"),
+        ("token list", "AuthService/ListTokens"),
+    ] {
+        let (_, reply) = answer(post(&cluster, 0, &format!("/quoron.v1.{method}")).bearer_auth(ROOT_TOKEN)).await;
+        assert_eq!(cluster.cli(&format!("{line} -o json")).await.ok(), format!("{reply:#}\n"), "{line}");
+    }
+}

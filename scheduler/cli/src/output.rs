@@ -5,7 +5,9 @@ use std::{
     io::{self, Write},
 };
 
+use prost::Message;
 use quoron_common::time;
+use serde::ser::{Error, Serialize, SerializeMap, SerializeSeq, Serializer};
 use tonic::{Code, Status};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -16,6 +18,30 @@ pub enum Format {
 
 pub fn print(text: &str) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout().lock(), "{}", text.trim_end())?)
+}
+
+/// Prints the JSON of a list's reply one item at a time. As one value, it would take many times the list's memory.
+pub fn print_page<M: Message>(field: &str, items: &[M], next_page_token: &str) -> io::Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    let mut json = serde_json::Serializer::pretty(&mut out);
+    let mut page = json.serialize_map(None)?;
+    page.serialize_entry(field, &Items(items))?;
+    page.serialize_entry("nextPageToken", next_page_token)?;
+    SerializeMap::end(page)?;
+    writeln!(out)?;
+    out.flush()
+}
+
+struct Items<'a, M>(&'a [M]);
+
+impl<M: Message> Serialize for Items<'_, M> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut list = serializer.serialize_seq(Some(self.0.len()))?;
+        for item in self.0 {
+            list.serialize_element(&quoron_proto::to_json(item).map_err(Error::custom)?)?;
+        }
+        list.end()
+    }
 }
 
 pub fn is_closed_pipe(error: &io::Error) -> bool {

@@ -82,6 +82,20 @@ impl Session {
             Format::Table => output::print(&terminal::colour(for_people(reply))),
         }
     }
+
+    /// The same for a list of any length, which its reply holds in `field`.
+    pub fn show_page<M: Message>(
+        &self,
+        field: &str,
+        items: &[M],
+        next_page_token: &str,
+        for_people: impl FnOnce(&[M]) -> String,
+    ) -> anyhow::Result<()> {
+        match self.format {
+            Format::Json => Ok(output::print_page(field, items, next_page_token)?),
+            Format::Table => output::print(&terminal::colour(for_people(items))),
+        }
+    }
 }
 
 /// Follows a list's pages until it has `limit` items. `fetch` gets the page token and size. Also returns the token

@@ -89,6 +89,7 @@ pub async fn at_two_sizes() {
         let long =
             ["apply -f jobs.yaml --dry-run", "job list", "job list -o json", "job export", "instance list --limit 0"];
         for line in long.into_iter().chain([
+            "instance list --limit 0 -o json",
             &*format!("instance logs {id} -f"),
             "cluster backup saved",
             "cluster restore saved --data-dir restored",

@@ -31,7 +31,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
     let row = |it: &api::AuditEvent| {
         [output::utc(it.time), it.actor.clone(), it.method.clone(), it.job.clone(), it.detail.clone()]
     };
-    session.show(&api::ListAuditEventsResponse { events, next_page_token }, |response| {
-        output::table(["TIME", "TOKEN", "CALL", "JOB", "DETAIL"], response.events.iter().map(row))
+    session.show_page("events", &events, &next_page_token, |events| {
+        output::table(["TIME", "TOKEN", "CALL", "JOB", "DETAIL"], events.iter().map(row))
     })
 }

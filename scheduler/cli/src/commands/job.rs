@@ -51,12 +51,8 @@ pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
                 condition.and_then(|name| Condition::from_str_name(&name.to_uppercase())).unwrap_or_default().into();
             let filter =
                 api::ListJobsRequest { namespace, name_prefix, search, condition, show_deleted, ..Default::default() };
-            let response = api::ListJobsResponse { jobs: search_for(session, filter).await?, ..Default::default() };
-            session.show(&response, |response| {
-                output::table(
-                    ["JOB", "SCHEDULE", "RECENT", "LAST", "NEXT", "LIVE", "NOTICE"],
-                    response.jobs.iter().map(row),
-                )
+            session.show_page("jobs", &search_for(session, filter).await?, "", |jobs| {
+                output::table(["JOB", "SCHEDULE", "RECENT", "LAST", "NEXT", "LIVE", "NOTICE"], jobs.iter().map(row))
             })
         }
         Command::Show { job } => session.show(&get(session, &job).await?, describe),

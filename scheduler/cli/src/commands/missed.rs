@@ -31,8 +31,8 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<()> {
         let reason = if span.replayed { format!("{} (replayed)", span.reason) } else { span.reason.clone() };
         [span.job.clone(), from, to, span.count.to_string(), span.schedule.clone(), reason]
     };
-    session.show(&api::ListMissedSpansResponse { spans, next_page_token }, |response| {
-        output::table(["JOB", "FROM", "TO", "COUNT", "SCHEDULE", "REASON"], response.spans.iter().map(row))
+    session.show_page("spans", &spans, &next_page_token, |spans| {
+        output::table(["JOB", "FROM", "TO", "COUNT", "SCHEDULE", "REASON"], spans.iter().map(row))
     })
 }
 

@@ -64,7 +64,7 @@ pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
                 Ok((page.tokens, page.next_page_token))
             };
             let (tokens, next_page_token) = collect_pages(usize::MAX, fetch).await?;
-            session.show(&api::ListTokensResponse { tokens, next_page_token }, |response| table(&response.tokens))
+            session.show_page("tokens", &tokens, &next_page_token, table)
         }
         Command::Revoke { name } => {
             let request = api::RevokeTokenRequest { name, request_id: unique_id() };

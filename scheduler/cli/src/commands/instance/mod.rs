@@ -73,8 +73,8 @@ pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
     match command {
         Command::List(filter) => {
             let response = list(session, &filter).await?;
-            session.show(&response, |response| {
-                output::table(["INSTANCE", "STATE", "STARTED", "TOOK", "REASON"], response.instances.iter().map(row))
+            session.show_page("instances", &response.instances, &response.next_page_token, |instances| {
+                output::table(["INSTANCE", "STATE", "STARTED", "TOOK", "REASON"], instances.iter().map(row))
             })?;
             if !response.next_page_token.is_empty() && session.format == Format::Table {
                 eprintln!("there are more; raise --limit, or narrow the list with --job, --state or --to");
