@@ -51,7 +51,7 @@ async fn a_node_with_a_damaged_file_stops_and_says_so_while_the_others_go_on() {
         (&flip(last_chunk(&cluster, 0), |length| length / 2), "cannot open the Raft log: it is damaged"),
         (&flip(directory.join("snapshot"), |length| length / 2), "cannot read the snapshot"),
         (&flip(directory.join("identity"), |_| 8), "its identity file: it is damaged"),
-        (&flip(directory.join("history/0.jnl"), |_| 200), "history"),
+        (&flip(directory.join("history/0/0.jnl"), |_| 200), "history"),
         (&remove("log"), "cannot open the Raft log: it is missing"),
         (&remove("history"), "the history is damaged"),
         (&remove("snapshot"), "are lost on this node"),
@@ -126,7 +126,7 @@ async fn a_damaged_table_of_the_history_stops_the_node_that_reads_it() {
     let mut cluster = Cluster::start_with(1, &["--history-bytes", "100000000", "--history-age", "60s"]).await;
     let _recorder = Recorder::ticking(&cluster, 100).await;
     let tables = || {
-        files_in(&cluster.data_dir(0).join("history/keyspaces"))
+        files_in(&cluster.data_dir(0).join("history/0/keyspaces"))
             .into_iter()
             .filter(|path| path.parent().unwrap().ends_with("tables"))
     };

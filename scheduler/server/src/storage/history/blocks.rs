@@ -3,14 +3,14 @@
 use std::io;
 
 use bytes::Bytes;
-use fjall::{Guard, Keyspace};
+use fjall::Guard;
 use prost::Message;
 use quoron_proto::store::Block;
 
-use super::failed;
+use super::{failed, tables::Table};
 
 /// Keyed by the position of a block's last record.
-pub struct Blocks(pub Keyspace);
+pub struct Blocks(pub Table);
 
 pub fn last_position(block: &Block) -> u64 {
     (block.first + block.records.len() as u64).saturating_sub(1)
@@ -31,6 +31,6 @@ impl Blocks {
 
     /// The blocks that hold a position after `position`, in order.
     pub fn after(&self, position: u64) -> impl Iterator<Item = io::Result<Block>> + use<> {
-        self.0.range(position.saturating_add(1).to_be_bytes()..).map(decode)
+        self.0.held_by(self.0.range(position.saturating_add(1).to_be_bytes()..)).map(decode)
     }
 }

@@ -30,7 +30,7 @@ impl History {
     pub async fn store_copy(&self, part: HistoryPart) -> io::Result<()> {
         self.tasks.send(Task::Copy(part.blocks)).await.map_err(writer_stopped)?;
         let receipts = part.receipts.into_iter().map(store::Receipt::decode).collect::<Result<_, _>>()?;
-        self.when_caught_up(|stores| stores.receipts.store(&stores.database, receipts)).await
+        self.when_caught_up(|stores| stores.receipts.store(&stores.tables, receipts)).await
     }
 }
 

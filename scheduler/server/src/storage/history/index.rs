@@ -8,7 +8,6 @@
 
 use std::{collections::BTreeMap, io};
 
-use fjall::Keyspace;
 use prost::encoding::{decode_varint, encode_varint};
 use quoron_common::time::{END_OF_TIME, MINUTE, Millis, SECOND};
 use quoron_core::{
@@ -17,7 +16,7 @@ use quoron_core::{
 };
 use quoron_proto::api::instance::State as InstanceState;
 
-use super::failed;
+use super::{failed, tables::Table};
 
 /// Sorts after every row. Its value is the last position whose postings are written.
 const WRITTEN_THROUGH: [u8; 22] = [0xff; 22];
@@ -57,7 +56,7 @@ pub struct Index {
 }
 
 struct Rows {
-    keyspace: Keyspace,
+    table: Table,
     /// A search reads whole buckets, so they are narrower where there are more records.
     bucket_width: Millis,
     owner_of: fn(&Posting) -> u64,
@@ -104,15 +103,15 @@ impl<'a> Best<'a> {
 }
 
 impl Index {
-    pub fn new(by_job: Keyspace, by_namespace: Keyspace) -> Self {
+    pub fn new(by_job: Table, by_namespace: Table) -> Self {
         Self {
-            by_job: Rows { keyspace: by_job, bucket_width: MINUTE, owner_of: |posting| posting.job },
-            by_namespace: Rows { keyspace: by_namespace, bucket_width: SECOND, owner_of: |posting| posting.namespace },
+            by_job: Rows { table: by_job, bucket_width: MINUTE, owner_of: |posting| posting.job },
+            by_namespace: Rows { table: by_namespace, bucket_width: SECOND, owner_of: |posting| posting.namespace },
         }
     }
 
     pub fn written_through(&self) -> io::Result<u64> {
-        let value = self.by_namespace.keyspace.get(WRITTEN_THROUGH).map_err(failed)?;
+        let value = self.by_namespace.table.get(WRITTEN_THROUGH).map_err(failed)?;
         Ok(value.map(|value| decode_varint(&mut &*value)).transpose()?.unwrap_or(0))
     }
 
@@ -131,8 +130,8 @@ impl Index {
         best.classes.iter().try_for_each(|class| rows.search(owner, *class, best))
     }
 
-    pub fn keyspaces(&self) -> [&Keyspace; 2] {
-        [&self.by_job.keyspace, &self.by_namespace.keyspace]
+    pub fn tables(&self) -> [&Table; 2] {
+        [&self.by_job.table, &self.by_namespace.table]
     }
 }
 
@@ -148,7 +147,7 @@ impl Rows {
         let mut sorted: Vec<_> = postings.iter().zip(0..).map(row_of).collect();
         sorted.sort_unstable();
 
-        let mut ingestion = self.keyspace.start_ingestion().map_err(failed)?;
+        let mut ingestion = self.table.start_ingestion().map_err(failed)?;
         let (mut rows, mut value) = (0, Vec::new());
         for row in sorted.chunk_by(|a, b| (a.0, a.1, a.2) == (b.0, b.1, b.2)) {
             let (owner, class, bucket, first) = row[0];
@@ -177,7 +176,7 @@ impl Rows {
             return Ok(());
         }
         let mut entries = Vec::new();
-        for row in self.keyspace.range(key(owner, class, from, 0)..=key(owner, class, to, u64::MAX)).rev() {
+        for row in self.table.range(key(owner, class, from, 0)..=key(owner, class, to, u64::MAX)).rev() {
             let (key, value) = row.into_inner().map_err(failed)?;
             let (bucket, mut position) =
                 parse_key(&key).ok_or_else(|| io::Error::other("a key of the history is damaged"))?;

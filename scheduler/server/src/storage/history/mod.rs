@@ -9,13 +9,13 @@ mod copy;
 mod index;
 mod receipts;
 mod segments;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod writer;
 
 use std::{io, sync::Arc};
 
-use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 use parking_lot::RwLock;
 use prost::Message;
 use quoron_common::time::Millis;
@@ -34,6 +34,7 @@ use self::{
     index::{Best, Class, Posting},
     receipts::Receipts,
     segments::Segments,
+    tables::Tables,
     writer::{Task, Writer},
 };
 use super::{DataDir, data_dir::Faults};
@@ -63,7 +64,7 @@ pub struct History {
 }
 
 struct Stores {
-    database: Database,
+    tables: Tables,
     segments: Segments,
     /// The postings of the newest segment that are not yet written, in order of position.
     pending: RwLock<Vec<Posting>>,
@@ -92,19 +93,6 @@ fn failed(error: fjall::Error) -> io::Error {
     }
 }
 
-fn keyspace(database: &Database, name: &str) -> io::Result<Keyspace> {
-    database.keyspace(name, || KeyspaceCreateOptions::default().max_memtable_size(4 << 20)).map_err(failed)
-}
-
-/// The numbers N of the keyspaces named `prefix-N`, in order.
-fn numbered(database: &Database, prefix: &str) -> Vec<u64> {
-    let names = database.list_keyspace_names();
-    let mut numbers: Vec<u64> =
-        names.iter().filter_map(|name| name.strip_prefix(prefix)?.strip_prefix('-')?.parse().ok()).collect();
-    numbers.sort_unstable();
-    numbers
-}
-
 fn writer_stopped<E>(_: E) -> io::Error {
     io::Error::other("the history cannot be written")
 }
@@ -116,22 +104,13 @@ impl History {
 
     /// Also returns its last position.
     pub fn open_at(directory: &DataDir, retention: Retention) -> io::Result<(Self, u64)> {
-        let (path, unfinished) = (directory.path().join(NAME), directory.path().join("history.new"));
-        if !path.exists() {
-            // fjall cannot open a database whose creation was cut short.
-            if unfinished.exists() {
-                std::fs::remove_dir_all(&unfinished)?;
-            }
-            drop(Database::builder(&unfinished).worker_threads(1).open().map_err(failed)?);
-            std::fs::rename(&unfinished, &path)?;
-            directory.sync()?;
-        }
-        let builder = Database::builder(path);
-        let builder = builder.cache_size(8 << 20).worker_threads(1).max_journaling_size(64 << 20);
-        let database = builder.open().map_err(failed)?;
-        let (segments, receipts) = (Segments::open(&database)?, Receipts::open(&database)?);
+        let path = directory.path().join(NAME);
+        std::fs::create_dir_all(&path)?;
+        directory.sync()?;
+        let tables = Tables::open(path)?;
+        let (segments, receipts) = (Segments::open(&tables)?, Receipts::open(&tables)?);
         let stores = Arc::new(Stores {
-            database,
+            tables,
             segments,
             pending: RwLock::default(),
             receipts,
@@ -159,11 +138,11 @@ impl History {
     }
 
     pub async fn sync(&self) -> io::Result<()> {
-        self.when_caught_up(|stores| stores.database.persist(fjall::PersistMode::SyncAll).map_err(failed)).await
+        self.when_caught_up(|stores| stores.tables.sync()).await
     }
 
     pub fn store_receipts(&self, receipts: Vec<store::Receipt>) -> io::Result<()> {
-        self.stores.receipts.store(&self.stores.database, receipts)
+        self.stores.receipts.store(&self.stores.tables, receipts)
     }
 
     pub fn receipt(&self, key: &[u8]) -> io::Result<Option<store::Receipt>> {

@@ -4,11 +4,14 @@
 
 use std::{io, sync::Arc};
 
-use fjall::{Database, Keyspace};
 use parking_lot::RwLock;
 use quoron_proto::store::Block;
 
-use super::{blocks::Blocks, failed, index::Index, keyspace, numbered};
+use super::{
+    blocks::Blocks,
+    index::Index,
+    tables::{Table, Tables},
+};
 
 pub struct Segment {
     /// The position that it starts at.
@@ -18,9 +21,9 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// The blocks' keyspace is made first and dropped last, so after a crash it tells of the others.
-    fn open(database: &Database, first: u64) -> io::Result<Arc<Self>> {
-        let open = |name| keyspace(database, &format!("{name}-{first}"));
+    /// The blocks' table is made first and dropped last, so after a crash it tells of the others.
+    fn open(tables: &Tables, first: u64) -> io::Result<Arc<Self>> {
+        let open = |name| tables.get(&format!("{name}-{first}"));
         Ok(Arc::new(Self {
             first,
             blocks: Blocks(open("blocks")?),
@@ -29,11 +32,11 @@ impl Segment {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.keyspaces().map(Keyspace::disk_space).sum()
+        self.tables().map(|table| table.disk_space()).sum()
     }
 
-    fn keyspaces(&self) -> impl Iterator<Item = &Keyspace> {
-        self.index.keyspaces().into_iter().chain([&self.blocks.0])
+    fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.index.tables().into_iter().chain([&self.blocks.0])
     }
 }
 
@@ -41,8 +44,8 @@ impl Segment {
 pub struct Segments(RwLock<Vec<Arc<Segment>>>);
 
 impl Segments {
-    pub fn open(database: &Database) -> io::Result<Self> {
-        let segments = numbered(database, "blocks").into_iter().map(|first| Segment::open(database, first));
+    pub fn open(tables: &Tables) -> io::Result<Self> {
+        let segments = tables.numbered("blocks").into_iter().map(|first| Segment::open(tables, first));
         Ok(Self(RwLock::new(segments.collect::<io::Result<_>>()?)))
     }
 
@@ -50,21 +53,21 @@ impl Segments {
         self.0.read().clone()
     }
 
-    pub fn newest(&self, database: &Database) -> io::Result<Arc<Segment>> {
-        self.all().pop().map_or_else(|| self.start(database, 1), Ok)
+    pub fn newest(&self, tables: &Tables) -> io::Result<Arc<Segment>> {
+        self.all().pop().map_or_else(|| self.start(tables, 1), Ok)
     }
 
-    pub fn start(&self, database: &Database, first: u64) -> io::Result<Arc<Segment>> {
-        Segment::open(database, first).inspect(|segment| self.0.write().push(Arc::clone(segment)))
+    pub fn start(&self, tables: &Tables, first: u64) -> io::Result<Arc<Segment>> {
+        Segment::open(tables, first).inspect(|segment| self.0.write().push(Arc::clone(segment)))
     }
 
     /// The newest always stays, because it says how far the history has come. Returns whether one was dropped.
-    pub fn drop_oldest(&self, database: &Database) -> io::Result<bool> {
+    pub fn drop_oldest(&self) -> io::Result<bool> {
         if self.0.read().len() < 2 {
             return Ok(false);
         }
         let oldest = self.0.write().remove(0);
-        oldest.keyspaces().try_for_each(|keyspace| database.delete_keyspace(keyspace.clone())).map_err(failed)?;
+        oldest.tables().try_for_each(Table::delete)?;
         Ok(true)
     }
 

@@ -156,12 +156,12 @@ async fn receipts_outlive_their_day_and_then_go() {
 async fn a_creation_that_was_cut_short_starts_again() {
     let root = TempDir::new().unwrap();
     let directory = DataDir::open(root.path()).unwrap();
-    std::fs::create_dir(root.path().join("history.new")).unwrap();
-    std::fs::write(root.path().join("history.new/0.jnl"), "").unwrap();
+    std::fs::create_dir_all(root.path().join("history/scratch")).unwrap();
+    std::fs::write(root.path().join("history/scratch/0.jnl"), "").unwrap();
     let history = History::open(&directory, FOR_EVER).unwrap();
     store(&history, 1..=10, START).await;
     assert_lists(&history, 1..=10).await;
-    assert!(!root.path().join("history.new").exists());
+    assert!(!root.path().join("history/scratch").exists());
 }
 
 #[tokio::test]
@@ -173,4 +173,45 @@ async fn a_copied_history_is_pruned_in_parts_too() {
     }
     prune(&history, START + 31 * DAY).await;
     assert_lists(&history, 301..=900).await;
+}
+
+#[tokio::test]
+async fn what_is_pruned_leaves_no_files_behind() {
+    fn files_in(path: &std::path::Path) -> usize {
+        std::fs::read_dir(path).map_or(1, |entries| entries.flatten().map(|entry| files_in(&entry.path())).sum())
+    }
+    let root = TempDir::new().unwrap();
+    let (directory, retention) = (DataDir::open(root.path()).unwrap(), Retention { age: 2 * DAY, ..FOR_EVER });
+    let (history, mut files) = (History::open(&directory, retention).unwrap(), Vec::new());
+    for day in 0..40 {
+        let time = START + day as Millis * DAY;
+        store(&history, day * 100 + 1..=day * 100 + 100, time).await;
+        let call = Some(store::Call { key: day.to_string().into(), ..Default::default() });
+        history.store_receipts(vec![store::Receipt { time, call, ..Default::default() }]).unwrap();
+        prune(&history, time).await;
+        files.push(files_in(root.path()));
+    }
+    let most = |days: &[usize]| days.iter().copied().max().unwrap();
+    assert!(most(&files[30..]) < most(&files[..10]) * 3 / 2, "{files:?}");
+
+    let history = reopen(history, &directory, retention).await;
+    assert_lists(&history, 3701..=4000).await;
+    assert_eq!([b"37", b"38", b"39"].map(|key| history.receipt(key).unwrap().is_some()), [false, true, true]);
+}
+
+#[tokio::test]
+async fn a_reader_finishes_what_is_pruned_under_it() {
+    let root = TempDir::new().unwrap();
+    let history = History::open(&DataDir::open(root.path()).unwrap(), Retention { age: DAY, ..FOR_EVER }).unwrap();
+    store(&history, 1..=100, START).await;
+    prune(&history, START + HOUR * 2).await;
+    let reader = history.stores.segments.all()[0].blocks.after(0);
+    for day in 1..10 {
+        store(&history, day * 100 + 1..=day * 100 + 100, START + day as Millis * DAY).await;
+        prune(&history, START + day as Millis * DAY).await;
+    }
+    assert!(history.stores.segments.all()[0].first > 100 && root.path().join("history/0").exists());
+    assert_eq!(reader.map(|block| block.unwrap().records.len()).sum::<usize>(), 100);
+    prune(&history, START + 9 * DAY).await;
+    assert!(!root.path().join("history/0").exists());
 }

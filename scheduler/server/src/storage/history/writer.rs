@@ -49,7 +49,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn recover(stores: Arc<Stores>, retention: Retention) -> io::Result<Self> {
-        let segment = stores.segments.newest(&stores.database)?;
+        let segment = stores.segments.newest(&stores.tables)?;
         let last = segment.blocks.last()?.as_ref().map_or(segment.first - 1, last_position);
         let written = segment.index.written_through()?;
         let mut reached = written.max(segment.first - 1);
@@ -135,7 +135,7 @@ impl Writer {
         // The sender has pruned what lies between, so here too the history now begins after the gap.
         if block.first > self.last + 1 {
             self.start_segment(block.first)?;
-            while self.stores.segments.drop_oldest(&self.stores.database)? {}
+            while self.stores.segments.drop_oldest()? {}
         }
         self.write(&block)?;
         self.post(postings_of(&block)?)
@@ -155,7 +155,7 @@ impl Writer {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.stores.database.persist(fjall::PersistMode::SyncAll).map_err(failed)?;
+        self.stores.tables.sync()?;
         let rows = self.segment.index.write(&self.stores.pending.read())?;
         self.stores.pending.write().clear();
         self.flush_at = (rows * POSTINGS_IN_A_ROW).clamp(MIN_PENDING, MAX_PENDING);
@@ -166,7 +166,7 @@ impl Writer {
         self.flush()?;
         // Its last blocks would otherwise stay in memory for as long as it is kept, and not count towards its size.
         self.segment.blocks.0.rotate_memtable_and_wait().map_err(failed)?;
-        self.segment = self.stores.segments.start(&self.stores.database, first)?;
+        self.segment = self.stores.segments.start(&self.stores.tables, first)?;
         self.last = first - 1;
         Ok(())
     }
@@ -184,14 +184,15 @@ impl Writer {
     fn prune(&mut self, now: Millis) -> io::Result<()> {
         self.start_segment_if_due(now)?;
         let Retention { age, bytes } = self.retention;
-        let Stores { database, segments, receipts, .. } = &*self.stores;
+        let Stores { tables, segments, receipts, .. } = &*self.stores;
         while let all @ [oldest, _, ..] = &*segments.all()
             && (all.iter().map(|segment| segment.bytes()).sum::<u64>() > bytes
                 || oldest.blocks.last()?.is_none_or(|block| now - block.time > age))
         {
-            segments.drop_oldest(database)?;
+            segments.drop_oldest()?;
         }
-        receipts.prune(database, now)
+        receipts.prune(now)?;
+        tables.remove_spent_databases()
     }
 }
 
