@@ -30,6 +30,10 @@ use network::HOSTS;
 use quoron_common::{call, credentials::unique_id, time};
 use quoron_proto::api;
 use quoron_tests::{eventually, until};
+use rustix::{
+    io::Errno,
+    process::{WaitOptions, wait},
+};
 use tokio_util::sync::CancellationToken;
 use world::{EXECUTORS, World};
 
@@ -88,8 +92,19 @@ async fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     println!("no violation: 0 lost, 0 doubled");
+    until("every process has ended", async || is_alone()).await;
     fs::remove_dir_all(home).unwrap();
     ExitCode::SUCCESS
+}
+
+/// As process 1 it inherits the sidecars' commands, which write for a moment after their sidecar is killed.
+fn is_alone() -> bool {
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Ok(Some(_ended)) => {}
+            outcome => return matches!(outcome, Err(Errno::CHILD)),
+        }
+    }
 }
 
 async fn run(args: &Args, mut random: Rng, world: World) -> Verdict {

@@ -8,7 +8,10 @@ use std::{
     sync::LazyLock,
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::{
+    io::retry_on_intr,
+    process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid},
+};
 use tokio::{
     io::AsyncWriteExt,
     process::{Child, Command},
@@ -90,13 +93,7 @@ pub struct Process {
 impl Process {
     pub fn spawn(command: &mut Command, log: PathBuf) -> Self {
         let file = File::options().create(true).append(true).open(&log).unwrap();
-        let child = command
-            .stdin(Stdio::piped())
-            .stdout(file.try_clone().unwrap())
-            .stderr(file)
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
+        let child = command.stdin(Stdio::piped()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
         Self { pid: child.id().unwrap(), child, log, is_quiet: false }
     }
 
@@ -166,6 +163,12 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        // Until it has gone, it may add files to a directory that is being removed. tokio reaps it.
+        if let Some(pid) = self.child.id().and_then(|pid| Pid::from_raw(pid as i32))
+            && self.child.start_kill().is_ok()
+        {
+            let _ = retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
+        }
         if std::thread::panicking() && !self.is_quiet {
             eprintln!("--- {}\n{}", self.log.display(), self.log());
         }
