@@ -70,6 +70,9 @@ async fn history_past_its_age_is_pruned() {
     let old = cluster.ended(&cluster.trigger("manual").await).await.id;
     until("it is pruned", async || cluster.instances("manual").await.is_empty()).await;
     cluster.cli(&format!("instance show {old}")).await.fails_with("there is no instance");
+    if cfg!(target_os = "linux") {
+        until("its room on the disk is free", async || cluster.nodes[0].deleted_files().is_empty()).await;
+    }
 
     let resumed = cluster
         .node(0)

@@ -145,6 +145,13 @@ impl Process {
         ticks as f64 / rustix::param::clock_ticks_per_second() as f64
     }
 
+    /// Files that it has deleted but not closed, which still take room on the disk. Linux only.
+    pub fn deleted_files(&self) -> Vec<PathBuf> {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid)).unwrap().flatten();
+        let files = descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
+        files.filter(|file| file.to_string_lossy().ends_with(" (deleted)")).collect()
+    }
+
     /// Resident memory. Linux only.
     pub fn megabytes(&self) -> f64 {
         self.memory("VmRSS:")

@@ -128,12 +128,13 @@ pub async fn measure(cluster: &Cluster, (rate, seconds): (usize, i64)) {
         });
         let (runs, [p50, p99, max]) = figures.await.unwrap();
         println!(
-            "jobs={jobs} until={}s runs/s={} p50={p50:.0} p99={p99:.0} max={max:.0} missing={missing} doubled={doubled} elections={} cpu_us/run={:.1} largest_mb={megabytes:.0} disk_mb={}",
+            "jobs={jobs} until={}s runs/s={} p50={p50:.0} p99={p99:.0} max={max:.0} missing={missing} doubled={doubled} elections={} cpu_us/run={:.1} largest_mb={megabytes:.0} disk_mb={} deleted_but_open={}",
             from + length,
             runs as i64 / length,
             status.term - term,
             spent_now * 1e6 / runs as f64,
             status.nodes.iter().map(|node| node.disk_used_bytes).max().unwrap() / 1_000_000,
+            cluster.nodes.iter().flat_map(Process::deleted_files).count(),
         );
     }
 }

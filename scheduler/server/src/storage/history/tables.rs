@@ -8,10 +8,13 @@ use std::{
     io,
     ops::Deref,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode};
+use fjall::{AbstractTree, Database, Keyspace, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode, SeqNo};
 use parking_lot::Mutex;
 
 use super::failed;
@@ -22,26 +25,44 @@ const SCRATCH: &str = "scratch";
 
 /// Its files stay for as long as it is held, even if it is deleted.
 #[derive(Clone)]
-pub struct Table {
+pub struct Table(Arc<Handle>);
+
+struct Handle {
     keyspace: Keyspace,
     database: Arc<Database>,
+    is_deleted: AtomicBool,
+}
+
+impl Drop for Handle {
+    /// fjall unlinks a deleted keyspace's files but keeps them open, and so on the disk. Emptying it closes them.
+    fn drop(&mut self) {
+        let tree = &self.keyspace.tree;
+        let forget_versions = |()| tree.get_version_history_lock().maintenance(self.keyspace.path(), SeqNo::MAX);
+        if *self.is_deleted.get_mut()
+            && let Err(error) = tree.drop_range::<&[u8], _>(..).and_then(forget_versions)
+        {
+            tracing::warn!("pruned history may take room on the disk until a restart: {error}");
+        }
+    }
 }
 
 impl Deref for Table {
     type Target = Keyspace;
 
     fn deref(&self) -> &Keyspace {
-        &self.keyspace
+        &self.0.keyspace
     }
 }
 
 impl Table {
     pub fn batch(&self) -> OwnedWriteBatch {
-        self.database.batch()
+        self.0.database.batch()
     }
 
     pub fn delete(&self) -> io::Result<()> {
-        self.database.delete_keyspace(self.keyspace.clone()).map_err(failed)
+        self.0.database.delete_keyspace(self.0.keyspace.clone()).map_err(failed)?;
+        self.0.is_deleted.store(true, Ordering::Relaxed);
+        Ok(())
     }
 
     /// fjall's iterators do not keep their keyspace's files.
@@ -58,7 +79,8 @@ pub struct Tables {
 
 fn open_database(path: &Path) -> io::Result<Arc<Database>> {
     let builder = Database::builder(path).cache_size(8 << 20).worker_threads(1).max_journaling_size(64 << 20);
-    builder.open().map(Arc::new).map_err(failed)
+    // Connections may take three quarters of the descriptors, and several databases share the rest.
+    builder.max_cached_files(Some(64)).open().map(Arc::new).map_err(failed)
 }
 
 impl Tables {
@@ -91,7 +113,7 @@ impl Tables {
         if home == newest && keyspace.id() >= TABLES_IN_A_DATABASE {
             databases.push(self.create_database(number + 1)?);
         }
-        Ok(Table { keyspace, database })
+        Ok(Table(Arc::new(Handle { keyspace, database, is_deleted: AtomicBool::new(false) })))
     }
 
     /// The numbers N of the tables named `prefix-N`, in order.
