@@ -5,16 +5,20 @@ XDG_STATE_HOME=$(mktemp -d)
 export XDG_STATE_HOME
 cd "$XDG_STATE_HOME"
 
-# Waits until a file has at least this many lines that match.
-await_lines() {
+# Waits until a command succeeds.
+await() {
   for _ in $(seq 600); do
-    [ "$(grep -c -- "$2" "$1")" -lt "${3:-1}" ] || return 0
+    ! "$@" || return 0
     sleep 0.1
   done
-  echo "gave up waiting for $2 in $1" >&2
+  echo "gave up waiting for: $*" >&2
   tail ./*.log >&2
   return 1
 }
+
+has_lines() { [ "$(grep -c -- "$2" "$1")" -ge "${3:-1}" ]; }
+# Waits until a file has at least this many lines that match.
+await_lines() { await has_lines "$@"; }
 
 touch dev.log
 quoron dev --port 17420 >dev.log 2>&1 &

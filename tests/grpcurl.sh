@@ -4,9 +4,13 @@
 set -euo pipefail
 source "$(dirname "$0")/dev-cluster.sh"
 page="$root/docs/grpcurl.md"
-NODE=$(quoron cluster status | awk '$3 == "FOLLOWER" && !seen++ { print $1 }')
+# A follower is ready a moment after there is a leader, once it has seen that it has caught up.
+has_ready_follower() {
+  NODE=$(quoron cluster status | awk '$3 == "FOLLOWER" && !seen++ { print $1 }')
+  [ -n "$NODE" ] && [[ $(grpcurl -plaintext "$NODE" grpc.health.v1.Health/Check) == *'"SERVING"'* ]]
+}
+await has_ready_follower
 export NODE
-[ -n "$NODE" ] || { cat dev.log; exit 1; }
 
 awk '/^```sh$/ { file = sprintf("recipe-%02d.sh", ++count); next } /^```$/ { file = "" } file { print > file }' "$page"
 passed=0
