@@ -46,7 +46,7 @@ break_guard "the cursor check" scheduler/core/src/apply/fire.rs 'job.cursor == d
   'doubled run|run or missed twice'
 break_guard "the executor's duplicate check" executor/src/book.rs 'assignment.token <= self.last_token' 'assignment.token == 0' \
   'attempt started twice'
-# Under the other faults, a node that has gone back on its log mostly stops before anything can be judged.
+# An unsynced write is lost only if the power fails on a majority at once.
 flags+=(--blackouts --faults 20 --runs 1000)
 expect "with every guard, under power cuts" "no violation"
 break_guard "the log's sync" scheduler/server/src/storage/log.rs 'log.flush(true, Some(Flushed(callback, timer)))' \

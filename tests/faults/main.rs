@@ -107,8 +107,15 @@ fn is_alone() -> bool {
     }
 }
 
-async fn run(args: &Args, mut random: Rng, world: World) -> Verdict {
-    let (mut nodes, client) = (Nodes::start(&world), &world.client);
+async fn run(args: &Args, random: Rng, world: World) -> Verdict {
+    let mut nodes = Nodes::start(&world);
+    let mut verdict = trouble_and_judge(args, random, &world, &mut nodes).await;
+    nodes.stops.into_iter().for_each(|stop| verdict.note("node stopped by itself", stop));
+    verdict
+}
+
+async fn trouble_and_judge(args: &Args, mut random: Rng, world: &World, nodes: &mut Nodes) -> Verdict {
+    let client = &world.client;
     let start = |kind| {
         EXECUTORS.filter(|host| HOSTS[*host].starts_with(kind)).map(|host| (host, world.start_executor(host))).collect()
     };
@@ -118,11 +125,11 @@ async fn run(args: &Args, mut random: Rng, world: World) -> Verdict {
     load::define_jobs(client, args.jobs, first).await;
     tokio::time::sleep(time::until(first)).await;
 
-    let (nemesis, stop) = (Nemesis::new(&world, args.faults, args.blackouts), CancellationToken::new());
+    let (nemesis, stop) = (Nemesis::new(world, args.faults, args.blackouts), CancellationToken::new());
     let [for_nodes, for_recorders, for_sidecars, for_pauses] = std::array::from_fn(|_| random.fork());
     let faults = async {
         let ((), recorders, sidecars) = tokio::join!(
-            nemesis.trouble_nodes(&mut nodes, for_nodes),
+            nemesis.trouble_nodes(nodes, for_nodes),
             nemesis.trouble_executors(recorders, for_recorders),
             nemesis.trouble_executors(sidecars, for_sidecars)
         );
@@ -142,7 +149,7 @@ async fn run(args: &Args, mut random: Rng, world: World) -> Verdict {
 
     let recovery = async {
         loop {
-            nodes.tidy(&world).await;
+            nodes.tidy(world).await;
             match world.settled_leader(&nodes.members()).await {
                 Some(leader) => return leader,
                 None => tokio::time::sleep(Duration::from_millis(50)).await,
@@ -182,8 +189,8 @@ async fn run(args: &Args, mut random: Rng, world: World) -> Verdict {
         .await;
         account::judge_history(client, ledger.clone(), last, &mut verdict).await;
     }
-    nodes.tidy(&world).await;
-    judge_records(args, &world, notes, ledger, &mut verdict);
+    nodes.tidy(world).await;
+    judge_records(args, world, notes, ledger, &mut verdict);
     verdict
 }
 

@@ -82,34 +82,35 @@ pub struct Nemesis<'a> {
 /// The nodes, as their faults leave them.
 pub struct Nodes {
     pub processes: Processes,
+    /// The last words of those that stopped by themselves, which none may.
+    pub stops: Vec<String>,
     /// One whose removal has been asked for.
     leaving: Option<(usize, JoinHandle<()>)>,
 }
 
 impl Nodes {
     pub fn start(world: &World) -> Self {
-        Self { processes: (0..3).map(|node| (node, world.start_node(node, &[0, 1, 2]))).collect(), leaving: None }
+        let processes = (0..3).map(|node| (node, world.start_node(node, &[0, 1, 2]))).collect();
+        Self { processes, stops: Vec::new(), leaving: None }
     }
 
     pub fn members(&self) -> Vec<usize> {
         self.processes.keys().copied().collect()
     }
 
-    /// Switches off a node that has been removed. No other may have stopped by itself.
+    /// Switches off a node that has been removed. Any other that has stopped is noted and started again, so that
+    /// the checker still learns what was lost.
     pub async fn tidy(&mut self, world: &World) {
         if let Some((node, _)) = self.leaving.take_if(|(_, removal)| removal.is_finished()) {
             self.processes.remove(&node).unwrap().kill().await;
             fs::remove_dir_all(world.data_dir(node)).unwrap();
         }
-        for (node, process) in
-            self.processes.iter_mut().filter(|(node, _)| self.leaving.as_ref().is_none_or(|it| it.0 != **node))
-        {
-            assert!(
-                process.is_running(),
-                "{} has stopped: {}",
-                HOSTS[*node],
-                process.log().lines().last().unwrap_or_default()
-            );
+        let members = self.members();
+        for (node, process) in &mut self.processes {
+            if !process.is_running() && self.leaving.as_ref().is_none_or(|it| it.0 != *node) {
+                self.stops.push(format!("{}: {}", HOSTS[*node], process.log().lines().last().unwrap_or_default()));
+                *process = world.start_node(*node, &members);
+            }
         }
     }
 }
