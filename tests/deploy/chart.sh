@@ -8,7 +8,7 @@ cd "$(dirname "$0")/../.."
 chart=deploy/helm/quoron
 start_api_server
 kubectl create serviceaccount default
-version=$(kubectl version --output json | grep -oPm1 '"gitVersion": "v\K[0-9.]+')
+version=$(kubectl version --output json | grep -oP '"gitVersion": "v\K[0-9.]+' | sed -n 1p)
 render() { helm template quoron $chart --kube-version "$version" --namespace jobs "$@"; }
 
 step "each set of values is accepted, also by the restricted pod security standard"

@@ -83,7 +83,8 @@ END
   daemon containerd --config "$work/containerd.toml"
   daemon kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --root-ca-file "$work/apiserver.crt" \
     --service-account-private-key-file "$work/accounts.key"
-  daemon kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false
+  # It can miss that a claim was bound, and would then leave the pod pending for five minutes.
+  daemon kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --pod-max-in-unschedulable-pods-duration 10s
   daemon coredns -conf "$work/Corefile"
   eventually ctr --namespace k8s.io images import "$work/images.tar"
   daemon kubelet --config "$work/kubelet.yaml" --kubeconfig "$KUBECONFIG" --node-ip $node_ip --root-dir "$work/kubelet" --cert-dir "$work/kubelet"

@@ -13,7 +13,7 @@ chroot "$root/busybox" /bin/busybox --install -s /bin
 tar -C "$root/busybox" -c . | docker import --change 'ENV PATH=/bin' --change 'CMD ["sleep", "2147483647"]' - local-busybox
 
 if ! docker image inspect local-rust >/dev/null 2>&1; then
-  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
   debootstrap --variant=minbase --include=gcc,libc6-dev,ca-certificates bookworm "$root/rust" "$mirror" >/dev/null
   sysroot=$(rustc --print sysroot)
   cp -a "$sysroot"/{bin,lib} "$root/rust/usr/local"

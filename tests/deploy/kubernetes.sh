@@ -84,9 +84,9 @@ quoron run in-pool --wait
 quoron run in-own-image --wait
 
 step "a pool drains as it shrinks"
-slow=$(quoron run slow -o json | grep -oPm1 '"id": "\K[^"]+')
+slow=$(quoron run slow -o json | grep -oP '"id": "\K[^"]+' | sed -n 1p)
 kubectl scale deployment $release-executor-default --replicas 0
-has_ended() { quoron instance show "$slow" | grep -qE 'State: +SUCCEEDED'; }
+has_ended() { quoron instance show "$slow" | grep -E 'State: +SUCCEEDED' >/dev/null; }
 eventually has_ended
 
 step "restore the scheduled backup, as the runbook says"
