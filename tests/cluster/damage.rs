@@ -131,7 +131,9 @@ async fn a_damaged_table_of_the_history_stops_the_node_that_reads_it() {
             .filter(|path| path.parent().unwrap().ends_with("tables"))
     };
     let holds_runs = |path: &PathBuf| fs::read(path).is_ok_and(|bytes| bytes.windows(4).any(|it| it == b"tick"));
-    let table = eventually("a part of the history is closed", async || tables().find(holds_runs)).await;
+    // The newest may be still being written, and a restart would then make it again from the journal.
+    until("two parts of the history are closed", async || tables().filter(holds_runs).count() >= 2).await;
+    let table = tables().filter(holds_runs).min_by_key(|path| fs::metadata(path).unwrap().modified().unwrap()).unwrap();
     cluster.nodes[0].kill().await;
     edit(&table, |bytes| bytes[100] ^= 0x55);
     cluster.restart(0);
