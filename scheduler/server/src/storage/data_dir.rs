@@ -87,6 +87,13 @@ impl DataDir {
         &self.path
     }
 
+    /// Makes it if it is not there. One that is there is synced too, because a killed process may have made it.
+    pub fn subdirectory(&self, name: &str) -> io::Result<PathBuf> {
+        let path = self.path.join(name);
+        fs::create_dir_all(&path)?;
+        self.sync().map(|()| path)
+    }
+
     pub fn node_id(&self) -> u64 {
         self.identity.lock().node
     }

@@ -35,9 +35,7 @@ pub struct LogStore(Arc<RwLock<RaftLog<Formats>>>, Option<Histogram>);
 
 impl LogStore {
     pub fn open(directory: &DataDir) -> io::Result<Self> {
-        let path = directory.path().join(NAME);
-        fs::create_dir_all(&path)?;
-        directory.sync()?;
+        let path = directory.subdirectory(NAME)?;
         let chunks = chunks_in(&path)?;
         // Without its log, a member would go back on its votes and acknowledgements.
         if chunks.is_empty() && directory.cluster_id() != 0 && !directory.is_in_succession() {

@@ -104,10 +104,7 @@ impl History {
 
     /// Also returns its last position.
     pub fn open_at(directory: &DataDir, retention: Retention) -> io::Result<(Self, u64)> {
-        let path = directory.path().join(NAME);
-        std::fs::create_dir_all(&path)?;
-        directory.sync()?;
-        let tables = Tables::open(path)?;
+        let tables = Tables::open(directory.subdirectory(NAME)?)?;
         let (segments, receipts) = (Segments::open(&tables)?, Receipts::open(&tables)?);
         let stores = Arc::new(Stores {
             tables,
