@@ -85,7 +85,7 @@ impl Output {
 /// Killed when dropped. Its log is printed if the test has failed.
 pub struct Process {
     child: Child,
-    pid: u32,
+    pid: Pid,
     log: PathBuf,
     is_quiet: bool,
 }
@@ -94,7 +94,7 @@ impl Process {
     pub fn spawn(command: &mut Command, log: PathBuf) -> Self {
         let file = File::options().create(true).append(true).open(&log).unwrap();
         let child = command.stdin(Stdio::piped()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
-        Self { pid: child.id().unwrap(), child, log, is_quiet: false }
+        Self { pid: Pid::from_raw(child.id().unwrap() as i32).unwrap(), child, log, is_quiet: false }
     }
 
     /// For a log that is too long to print.
@@ -104,7 +104,8 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.child.id().expect("it has exited") as i32).unwrap(), signal).unwrap();
+        assert!(self.child.id().is_some(), "it has exited");
+        kill_process(self.pid, signal).unwrap();
     }
 
     /// `kill -9`.
@@ -171,10 +172,8 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         // Until it has gone, it may add files to a directory that is being removed. tokio reaps it.
-        if let Some(pid) = self.child.id().and_then(|pid| Pid::from_raw(pid as i32))
-            && self.child.start_kill().is_ok()
-        {
-            let _ = retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
+        if self.child.id().is_some() && self.child.start_kill().is_ok() {
+            let _ = retry_on_intr(|| waitid(WaitId::Pid(self.pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
         }
         if std::thread::panicking() && !self.is_quiet {
             eprintln!("--- {}\n{}", self.log.display(), self.log());
