@@ -18,6 +18,8 @@ use session::Options;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+/// Giving smaller ranges back to the system at once costs more in page faults than it saves.
+const PURGE_AT_ONCE_KIB: std::ffi::c_long = 128;
 
 /// A job scheduler cluster that neither loses nor doubles a run.
 #[derive(Parser)]
@@ -102,6 +104,8 @@ fn main() -> ExitCode {
 fn execute(command: Command, options: &Options) -> anyhow::Result<()> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     if matches!(command, Command::Server(_)) {
+        // By default, what a burst frees is kept for seconds, and so past the next burst.
+        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, PURGE_AT_ONCE_KIB);
         builder = tokio::runtime::Builder::new_multi_thread();
         // While one thread applies an entry, another carries Raft's heartbeats.
         builder.worker_threads(std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8)));

@@ -108,7 +108,7 @@ impl Tables {
         let newest = databases.len() - 1;
         let home = databases.iter().position(|(_, database)| database.keyspace_exists(name)).unwrap_or(newest);
         let (number, database) = databases[home].clone();
-        let options = || KeyspaceCreateOptions::default().max_memtable_size(4 << 20);
+        let options = || KeyspaceCreateOptions::default().max_memtable_size(2 << 20);
         let keyspace = database.keyspace(name, options).map_err(failed)?;
         if home == newest && keyspace.id() >= TABLES_IN_A_DATABASE {
             databases.push(self.create_database(number + 1)?);
