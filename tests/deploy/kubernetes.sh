@@ -13,6 +13,15 @@ upgrade() { helm upgrade "${release:-quoron}" $chart --reuse-values --wait --tim
 due_times() { kubectl logs deployment/shop --container application | grep -oP '"scheduledTime":"\K[^"]+'; }
 has_run_since() { [[ $(due_times | tail -n 1) > $1 ]]; }
 has_voters() { quoron cluster status </dev/null | awk -v n="$1" '/:7420 / { all++ } /LEADER|FOLLOWER/ { up++ } END { exit all != n || up != n }'; }
+pod_ids() { kubectl get pod "$@" --no-headers --output custom-columns=:metadata.uid; }
+are_gone() { local live && live=$(pod_ids) && ! grep --fixed-strings "$1" <<<"$live"; }
+# kubectl's own wait never ends if a pod is replaced, under the same name, just before its watch begins.
+delete_pods() {
+  local ids
+  ids=$(pod_ids "$@")
+  kubectl delete pod "$@" --wait=false
+  eventually are_gone "$ids"
+}
 settle() {
   eventually has_voters "$1"
   eventually kubectl wait --for condition=Ready pod --selector $nodes --timeout 1s
@@ -36,16 +45,16 @@ quoron run report --wait
 eventually has_run_since "$(date -u -d 6seconds +%FT%TZ)"
 
 step "delete the leader's pod"
-kubectl delete pod "$(quoron cluster status | grep -oP 'Leader: +\K[^.]+')"
+delete_pods "$(quoron cluster status | grep -oP 'Leader: +\K[^.]+')"
 settle 3
 
 step "delete every pod at once"
-kubectl delete pod --selector $nodes
+delete_pods --selector $nodes
 settle 3
 
 step "liveness ignores the quorum"
 kubectl cordon node
-kubectl delete pod quoron-1 quoron-2
+delete_pods quoron-1 quoron-2
 sleep 80
 [ "$(kubectl get pod quoron-0 --output 'jsonpath={.status.containerStatuses[0].ready} {.status.containerStatuses[0].restartCount}')" = "false 0" ] ||
   fail "the node without a quorum is ready, or was restarted"
@@ -54,7 +63,7 @@ settle 3
 
 step "delete a volume"
 kubectl delete persistentvolumeclaim data-quoron-1 --wait=false
-kubectl delete pod quoron-1
+delete_pods quoron-1
 settle 3
 
 step "a rolling upgrade"
@@ -96,11 +105,11 @@ backups=$(kubectl get persistentvolumeclaim $release-backups --output 'jsonpath=
 backup=$(find "$work/volumes/${backups#volume-}" -name '*.backup' | sort | tail -n 1)
 all_nodes=app.kubernetes.io/instance=$release,app.kubernetes.io/component=node
 helm upgrade $release $chart --reuse-values --set maintenance=true >/dev/null
-kubectl delete pod --selector $all_nodes
+delete_pods --selector $all_nodes
 for pod in $release-{0,1,2}; do eventually kubectl exec "$pod" -- rm -rf /var/lib/quoron/data; done
 kubectl exec --stdin $release-0 -- sh -c 'cd /var/lib/quoron && cat >backup && quoron cluster restore backup && rm backup' <"$backup"
 helm upgrade $release $chart --reuse-values --set maintenance=false --no-hooks >/dev/null
-kubectl delete pod --selector $all_nodes
+delete_pods --selector $all_nodes
 eventually has_voters 3
 has_ended || fail "the restored history lacks a run"
 echo "1 passed, 0 failed"
